@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 
 from pipeline import steps
-from pipeline.core.machine.stored import change_of
 from pipeline.core.model.record import Record
+from pipeline.core.state.stored import change_of
 from pipeline.embedded.replay import Replay
 from pipeline.sources.files.exports import Chunk
 from tests.support.instances import instance
-from tests.support.timeline import LiveHost, as_bytes, fleet_of, log, settings_of
+from tests.support.timeline import LiveFlow, as_bytes, fleet_of, log, settings_of
 
 FLEET = [instance("web-1")]
 FEW, MANY, ROUNDS = 1_000, 10_000, 3
@@ -70,14 +70,14 @@ def _make_rows(records: list[Record]) -> None:
 
 def _bytes_stored_live(entries: list[dict[str, Any]], apart: int) -> int:
     """Encodes what each round changed, as a host that stores its state does."""
-    live, sizes = LiveHost(FLEET), list[int]()
+    live, sizes = LiveFlow(FLEET), list[int]()
 
     def store_changes() -> None:
-        for memory in (driver.memory for stage in live.host.stages for driver in stage.drivers.values()):
+        for memory in (driver.memory for stage in live.flow.stages for driver in stage.drivers.values()):
             changes = [change_of(memory, address) for address in memory.take_changes()]
             sizes.append(len(msgspec.msgpack.encode(changes)))
 
-    live.host.forget_changes = store_changes  # type: ignore[method-assign]
+    live.flow.forget_changes = store_changes  # type: ignore[method-assign]
     for index, entry in enumerate(entries):
         live.gets(apart * index, entry)
         live.played.tables.clear()

@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from pipeline.core.alerts.notices import listed_notice
 from pipeline.core.config.grouping import with_config
 from pipeline.core.config.schema import Config, Rules
 from pipeline.core.deliver.routing import lacks_a_route
-from pipeline.core.machine.base import Question
 from pipeline.core.model.alerts import Alert
-from pipeline.core.model.dead_letters import DeadLetter, fault_letter
+from pipeline.core.model.dead_letters import DeadLetter, bug_letter
 from pipeline.core.model.events import Event, Vm
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.kinds import HOST_KINDS
@@ -26,9 +26,9 @@ from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record
 from pipeline.core.parse.entries import Heartbeat, Ignored, parse
 from pipeline.core.parse.redaction import entry_letter
+from pipeline.core.state.machine import Question
 from pipeline.core.text import excerpt
 from pipeline.core.track.tracker import LookUp, LookUpPolicy
-from pipeline.core.watch.notices import listed_notice
 from pipeline.notify.wording.compose import bare_messages, messages_for
 from pipeline.notify.wording.silence import with_silence_command
 from pipeline.notify.wording.templating import templates_with
@@ -50,7 +50,7 @@ def parse_entry(data: bytes, source: str, now: datetime) -> Event | Ignored | He
         return parse(data, source, now)
     except Exception as error:
         error.args = ()  # its text could quote a VM's metadata
-        return entry_letter(fault_letter("parse", error, None, "given up").reason, source, data)
+        return entry_letter(bug_letter("parse", error, None, "given up").reason, source, data)
 
 
 def add_policy(events: Iterable[Event], fleet: Fleet, rules: Rules) -> list[Record]:
@@ -82,7 +82,7 @@ def ask_fleet(fleet: Fleet, rules: Rules, question: Question) -> Any:
     """Answers the tracker's questions about a VM."""
     if isinstance(question, LookUpPolicy):
         return policy_of(question.vm, fleet, rules)
-    return fleet.sight(question.vm) if isinstance(question, LookUp) else None
+    return fleet.status_of(question.vm) if isinstance(question, LookUp) else None
 
 
 def route_alerts(records: Iterable[Record], watcher: SettingsWatcher) -> Iterator[Record]:
@@ -135,5 +135,5 @@ def _guarded(step: str, function: Callable[[R], T], record: R, tries: int = _TRI
         return function(record)
     except Exception as error:
         if tries == 1:
-            return fault_letter(step, error, record, "given up")
+            return bug_letter(step, error, record, "given up")
     return _guarded(step, function, record, tries - 1)

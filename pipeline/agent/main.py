@@ -55,7 +55,7 @@ WIND_UP_SECONDS = 2  # The time that a hook gets to finish before each harder wa
 STOP_SECONDS = 25  # Inside the 30 s that a preempted VM has for shutting down.
 
 
-class Fault(Exception):
+class RequestError(Exception):
     """A request gave nothing of use. `busy` means that the right server is there, but cannot answer now."""
 
     def __init__(self, cause: str, *, busy: bool, status: int = 0, body: str = "") -> None:
@@ -101,7 +101,7 @@ def parse_notice(body: str) -> dict[str, object] | None:
             moment = datetime.strptime(re.sub(r"\.\d+", "", text), "%Y-%m-%dT%H:%M:%S%z")
             return moment.astimezone(timezone.utc).isoformat().replace("+00:00", "Z")
         except (ValueError, OverflowError):
-            raise Fault("a notice with an unreadable time", busy=False) from None
+            raise RequestError("a notice with an unreadable time", busy=False) from None
 
     notice: dict[str, object] = {
         "type": field("(?:maintenance_)?type"),
@@ -113,7 +113,7 @@ def parse_notice(body: str) -> dict[str, object] | None:
         "latest_window_start_time": in_utc(field("latest_window_start_time") or field("latest")),
     }
     if all(value is None for value in notice.values()):
-        raise Fault("an answer that is not a notice", busy=False)
+        raise RequestError("an answer that is not a notice", busy=False)
     return notice
 
 
@@ -137,13 +137,15 @@ def spawn(task: Callable[..., object], *args: object) -> threading.Thread:
     return thread
 
 
-def http_fault(status: int, body: str = "") -> Fault:
-    return Fault(f"HTTP {status}", busy=status in (408, 429) or status >= 500, status=status, body=body)
+def http_error(status: int, body: str = "") -> RequestError:
+    return RequestError(
+        f"HTTP {status}", busy=status in (408, 429) or status >= 500, status=status, body=body
+    )
 
 
-def network_fault(error: Exception, *, busy: bool) -> Fault:
+def network_error(error: Exception, *, busy: bool) -> RequestError:
     # The exception's full text is left out, since it may quote a token that was sent or received.
-    return Fault(getattr(error, "strerror", None) or type(error).__name__, busy=busy)
+    return RequestError(getattr(error, "strerror", None) or type(error).__name__, busy=busy)
 
 
 def metadata_hosts(environment: Mapping[str, str]) -> Sequence[str]:
@@ -161,7 +163,7 @@ def connect(hosts: Sequence[str]) -> http.client.HTTPConnection:
             return connection
         except (OSError, http.client.HTTPException) as error:
             errors.append(error)
-    raise network_fault(errors[0], busy=False)
+    raise network_error(errors[0], busy=False)
 
 
 def read_metadata(hosts: Sequence[str], path: str, timeout: float = REQUEST_SECONDS) -> tuple[str, str]:
@@ -173,9 +175,9 @@ def read_metadata(hosts: Sequence[str], path: str, timeout: float = REQUEST_SECO
             response = connection.getresponse()
             body = response.read().decode(errors="replace").strip()
     except (OSError, http.client.HTTPException) as error:
-        raise network_fault(error, busy=True) from None
+        raise network_error(error, busy=True) from None
     if response.status != 200:
-        raise http_fault(response.status, body)
+        raise http_error(response.status, body)
     return body, response.getheader("ETag", NO_ETAG)
 
 
@@ -193,10 +195,10 @@ class Backoff:
         if not keep_pace:
             self.pause = 0.1
 
-    def failed(self, fault: Fault) -> None:
+    def failed(self, error: RequestError) -> None:
         self.failing_since = min(self.failing_since, time.monotonic())
         if not self.complained and time.monotonic() - self.failing_since > COMPLAIN_AFTER_SECONDS:
-            say(f"cannot {self.task} ({fault}); still trying")
+            say(f"cannot {self.task} ({error}); still trying")
             self.complained = True
         self.wait()
 
@@ -317,7 +319,7 @@ class Agent:
         return [thread for thread in self.work if thread.is_alive()]
 
     def check_preempted(self) -> None:
-        with suppress(Fault):
+        with suppress(RequestError):
             if read_metadata(self.hosts, f"instance/{PREEMPTED}")[0] == "TRUE":
                 self.observe(PREEMPTED, "TRUE")
 
@@ -328,8 +330,8 @@ class Agent:
             for path in missing:
                 try:
                     self.facts[path] = read_metadata(self.hosts, path)[0].rpartition("/")[2]
-                except Fault as fault:
-                    backoff.failed(fault)
+                except RequestError as error:
+                    backoff.failed(error)
             if not all(self.facts.values()):
                 backoff.wait()
         self.facts_read.set()
@@ -347,17 +349,17 @@ class Agent:
             try:
                 value, etag = read_metadata(self.hosts, path, timeout)
                 if not re.fullmatch("TRUE|FALSE" if key == PREEMPTED else "[A-Z][A-Z0-9_]+", value):
-                    raise Fault("an answer that is not a value of this key", busy=False)
-            except Fault as fault:
-                if fault.busy:
+                    raise RequestError("an answer that is not a value of this key", busy=False)
+            except RequestError as error:
+                if error.busy:
                     give_up_at = time.monotonic() + FIND_SERVER_SECONDS
                 elif key == MAINTENANCE and not found and time.monotonic() > give_up_at:
                     host = self.hosts[0]
-                    say(f"not on a Compute Engine VM, or {host} is blocked: reading {key} gave: {fault}")
+                    say(f"not on a Compute Engine VM, or {host} is blocked: reading {key} gave: {error}")
                     self.exits.put(2)
                     return
                 etag = NO_ETAG
-                backoff.failed(fault)
+                backoff.failed(error)
                 continue
             if key == MAINTENANCE and not found:
                 say(f"watching {self.facts['instance/name'] or 'this VM'}")
@@ -374,11 +376,11 @@ class Agent:
         while True:
             try:
                 self.observe(UPCOMING, parse_notice(read_metadata(self.hosts, f"instance/{UPCOMING}")[0]))
-            except Fault as fault:
-                if NO_NOTICE in fault.body:
+            except RequestError as error:
+                if NO_NOTICE in error.body:
                     self.observe(UPCOMING, None)
-                elif fault.status != 404:  # Not every machine type has the key.
-                    backoff.failed(fault)
+                elif error.status != 404:  # Not every machine type has the key.
+                    backoff.failed(error)
                     continue
             backoff.worked()
             time.sleep(NOTICE_POLL_SECONDS)
@@ -434,11 +436,11 @@ class Agent:
         while self.facts_read.is_set() and time.monotonic() < deadline:
             try:
                 write_entry(url, read_token(self.hosts), log_entry(warning, self.facts))
-            except Fault as fault:
-                if fault.busy or fault.status == 401:  # The next token may be a fresh one.
-                    backoff.failed(fault)
+            except RequestError as error:
+                if error.busy or error.status == 401:  # The next token may be a fresh one.
+                    backoff.failed(error)
                     continue
-                say(f"cannot {name}: {fault}")
+                say(f"cannot {name}: {error}")
             else:
                 say(f"reported the {warning.action} warning")
             return
@@ -468,10 +470,10 @@ def read_token(hosts: Sequence[str]) -> str:
     try:
         answer, _ = read_metadata(hosts, "instance/service-accounts/default/token")
         return str(json.loads(answer)["access_token"])
-    except (Fault, ValueError, LookupError, TypeError) as error:
-        if isinstance(error, Fault) and error.status == 404:
-            raise Fault("this VM has no service account", busy=False) from None
-        raise Fault("no token from the metadata server", busy=True) from None
+    except (RequestError, ValueError, LookupError, TypeError) as error:
+        if isinstance(error, RequestError) and error.status == 404:
+            raise RequestError("this VM has no service account", busy=False) from None
+        raise RequestError("no token from the metadata server", busy=True) from None
 
 
 def write_entry(url: str, token: str, entry: dict[str, object]) -> None:
@@ -482,10 +484,10 @@ def write_entry(url: str, token: str, entry: dict[str, object]) -> None:
     except urllib.error.HTTPError as error:
         if error.code == 403:
             needs = "roles/logging.logWriter, and the logging.write or cloud-platform scope"
-            raise Fault(f"HTTP 403; the VM's service account needs {needs}", busy=False) from None
-        raise http_fault(error.code) from None
+            raise RequestError(f"HTTP 403; the VM's service account needs {needs}", busy=False) from None
+        raise http_error(error.code) from None
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise network_fault(getattr(error, "reason", error), busy=True) from None
+        raise network_error(getattr(error, "reason", error), busy=True) from None
 
 
 def main() -> None:

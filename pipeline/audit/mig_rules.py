@@ -11,7 +11,7 @@ Members = Sequence[Instance]
 
 MIG_RULES: list[Rule[[ManagedGroup, Members]]] = []
 
-_MOST_SUSPENDABLE_GB = 208
+_MAX_SUSPENDABLE_GB = 208
 _NEEDS_NEW_GCLOUD = "The command needs gcloud 556 or later: earlier versions ignore a size of 0."
 
 
@@ -85,7 +85,7 @@ def _obstacles_to_suspension(instance: Instance) -> list[str]:
         "bare metal": instance.policy.bare_metal,
         "Confidential VM": instance.confidential,
         "CSEK disk": instance.csek,
-        f"over {_MOST_SUSPENDABLE_GB} GB of memory": (instance.memory_gb or 0) > _MOST_SUSPENDABLE_GB,
+        f"over {_MAX_SUSPENDABLE_GB} GB of memory": (instance.memory_gb or 0) > _MAX_SUSPENDABLE_GB,
     }
     return [obstacle for obstacle, present in obstacles.items() if present]
 

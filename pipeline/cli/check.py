@@ -23,9 +23,9 @@ def check(
     ] = False,
 ) -> None:
     """Check a config and its templates."""
-    from pipeline.embedded.samples import render_samples
-    from pipeline.report.config_check import cautions, refuse_silent_mentions
-    from pipeline.report.explain import explain_vm
+    from pipeline.check.config import cautions, refuse_silent_mentions
+    from pipeline.check.explain import explain_vm
+    from pipeline.check.samples import render_samples
     from pipeline.report.terminal import remark, say
     from pipeline.sources.config import load_without_silences
     from pipeline.sources.fleet.inventory import read_inventory
@@ -52,7 +52,7 @@ def check(
 
 
 def _send_tests(settings: "Settings", now: datetime) -> None:
-    from pipeline.embedded.samples import send_test
+    from pipeline.check.samples import send_test
     from pipeline.report.terminal import say
 
     failures = []

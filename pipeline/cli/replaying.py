@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from pipeline import steps
+from pipeline.check.samples import render_samples
 from pipeline.core.model.coverage import Coverage
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.record import Record
 from pipeline.embedded.replay import Replay
-from pipeline.embedded.samples import render_samples
 from pipeline.report.summary import Summary
 from pipeline.sources.config import Settings
 from pipeline.sources.files.exports import Chunk

@@ -34,7 +34,7 @@ def run(
 
     With no runner it runs here, only for testing. For real alerts from one machine, use hostwatch watch.
     """
-    from pipeline.embedded.samples import render_samples
+    from pipeline.check.samples import render_samples
     from pipeline.report.terminal import remark
     from pipeline.simulation.publisher import check_path
     from pipeline.sources.config import load_settings

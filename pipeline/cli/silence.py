@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pipeline.core.config.schema import Silence
 
 _LONGEST = timedelta(days=366)
-_MOST_REASON_CHARACTERS = 500
+_MAX_REASON_CHARACTERS = 500
 
 
 def silence(
@@ -147,6 +147,6 @@ def _coming_time(flag: str, text: str, now: datetime) -> datetime:
 
 
 def _reason(text: str) -> str:
-    if len(text) > _MOST_REASON_CHARACTERS:
-        raise InputError(f"--reason: longer than {_MOST_REASON_CHARACTERS} characters")
+    if len(text) > _MAX_REASON_CHARACTERS:
+        raise InputError(f"--reason: longer than {_MAX_REASON_CHARACTERS} characters")
     return one_line(text).strip()

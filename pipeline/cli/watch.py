@@ -91,7 +91,7 @@ def _check_sending(settings: "Settings") -> None:
     from pipeline.notify.secrets import Secrets, check_secret, secret_refs
 
     if settings.templates:
-        from pipeline.embedded.samples import render_samples
+        from pipeline.check.samples import render_samples
 
         render_samples(settings)
     for receiver in settings.config.receivers.values():

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from pipeline import steps
 from pipeline.core.config.schema import Timing
-from pipeline.core.machine.base import INSTANT
 from pipeline.core.model.coverage import Coverage
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event
@@ -19,9 +18,10 @@ from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.messages import Delivery
 from pipeline.core.model.record import Record
 from pipeline.core.parse.entries import Heartbeat
+from pipeline.core.state.machine import INSTANT
 from pipeline.core.times import period_of
 from pipeline.core.track.tracker import Repeat
-from pipeline.embedded.host import Host
+from pipeline.embedded.flow import Flow
 from pipeline.embedded.stage import Round
 from pipeline.notify.sender import DryRun
 from pipeline.sources.config import Settings, SettingsWatcher
@@ -86,7 +86,7 @@ class Replay:
         self._add(listed := steps.list_notices(self.fleet, rules, newest))
         self.counters["listed"] = len(listed)
         # Looking at a VM now says nothing about the past, so no question about one is answered.
-        host = Host(
+        flow = Flow(
             rules,
             SettingsWatcher(self.settings, reload=False),
             ask=lambda _: None,
@@ -95,8 +95,8 @@ class Replay:
         )
         for events, next_time in _rounds(self._events, rules.timing):
             last = Round(self.until or newest, flush=flush)
-            self._keep(host.run(events, Round(next_time - INSTANT) if next_time else last))
-            host.forget_changes()
+            self._keep(flow.run(events, Round(next_time - INSTANT) if next_time else last))
+            flow.forget_changes()
 
     def _add(self, records: list[Record]) -> None:
         self._events += [each for each in records if isinstance(each, Event)]

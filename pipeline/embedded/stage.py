@@ -9,10 +9,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from pipeline.core.machine.base import INSTANT, Machine
-from pipeline.core.machine.driver import Answer, Driver
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.record import Record
+from pipeline.core.state.driver import Answer, Driver
+from pipeline.core.state.machine import INSTANT, Machine
+from pipeline.core.state.memory import Memory
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,17 @@ from typing import Any
 import apache_beam as beam
 
 from pipeline import steps
+from pipeline.core.alerts.groups import GroupAlerts
+from pipeline.core.alerts.zones import ZoneAlerts
 from pipeline.core.config.schema import Rules
 from pipeline.core.deliver.outbox import Outbox
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.messages import Delivery
 from pipeline.core.track.tracker import Tracker
-from pipeline.core.watch.groups import GroupWatcher
-from pipeline.core.watch.zones import ZoneWatcher
 from pipeline.job.batches import DEAD, MAIN
 from pipeline.job.clock import Clock
-from pipeline.job.host import Host
 from pipeline.job.per_process import PerProcess
+from pipeline.job.stateful import Stateful
 from pipeline.job.transforms import COVERAGE, AddPolicy, ListNotices, MakeRows, ParseEntries, RouteAlerts
 from pipeline.job.zone_windows import CountPerZone
 from pipeline.notify.sender import Sends
@@ -38,8 +38,10 @@ class Job:
 
 def build(pipeline: beam.Pipeline, job: Job) -> None:
     rules, clock = job.rules, job.clock
-    tracker = Host(Tracker(rules), clock, partial(_ask_fleet, job.fleet, rules))
-    outbox = Host(Outbox(rules.timing, job.success), clock, partial(_ask_sender, job.sender), punctual=True)
+    tracker = Stateful(Tracker(rules), clock, partial(_ask_fleet, job.fleet, rules))
+    outbox = Stateful(
+        Outbox(rules.timing, job.success), clock, partial(_ask_sender, job.sender), punctual=True
+    )
 
     entries = pipeline | "Read entries" >> job.source
     parsed = entries | "Parse entries" >> _par_do(ParseEntries(clock), COVERAGE)
@@ -47,9 +49,9 @@ def build(pipeline: beam.Pipeline, job: Job) -> None:
     listed = parsed[COVERAGE] | "List notices" >> _par_do(ListNotices(job.fleet, rules))
     tracked = {"logged": logged[MAIN], "listed": listed[MAIN]} | "Track VMs" >> tracker
     windows = tracked[MAIN] | "Count per zone" >> CountPerZone(rules.timing)
-    grouped = {"tracked": tracked[MAIN]} | "Watch groups" >> Host(GroupWatcher(rules), clock)
-    watched = {"tracked": tracked[MAIN], "grouped": grouped[MAIN]} | "Watch zones" >> Host(
-        ZoneWatcher(rules), clock
+    grouped = {"tracked": tracked[MAIN]} | "Watch groups" >> Stateful(GroupAlerts(rules), clock)
+    watched = {"tracked": tracked[MAIN], "grouped": grouped[MAIN]} | "Watch zones" >> Stateful(
+        ZoneAlerts(rules), clock
     )
     alerts = (grouped[MAIN], watched[MAIN]) | "Gather alerts" >> beam.Flatten()
     routed = alerts | "Route alerts" >> _par_do(RouteAlerts(job.settings))

@@ -14,13 +14,13 @@ from typing import Any
 import cachetools
 import msgspec
 
-from pipeline.core.machine.base import Machine
-from pipeline.core.machine.memory import Memory
-from pipeline.core.machine.stored import VERSION, Change, change_of, restore, stored_types
 from pipeline.core.model.dead_letters import DeadLetter, undecodable_letter
+from pipeline.core.state.machine import Machine
+from pipeline.core.state.memory import Memory
+from pipeline.core.state.stored import VERSION, Change, change_of, restore, stored_types
 
 _RECORDS_PER_PAGE = 500
-_MOST_CACHED_RECORDS = 1_000_000
+_MAX_CACHED_RECORDS = 1_000_000
 
 
 class _Page(msgspec.Struct):
@@ -37,7 +37,7 @@ class _Head(msgspec.Struct):
 
 _encode = msgspec.msgpack.Encoder().encode
 _memories: cachetools.LRUCache[str, Memory] = cachetools.LRUCache(
-    _MOST_CACHED_RECORDS, getsizeof=lambda memory: min(len(memory.cells) + 10, _MOST_CACHED_RECORDS)
+    _MAX_CACHED_RECORDS, getsizeof=lambda memory: min(len(memory.cells) + 10, _MAX_CACHED_RECORDS)
 )
 _lock = threading.Lock()
 

@@ -8,7 +8,7 @@ import apache_beam as beam
 from apache_beam.transforms import trigger, window
 
 from pipeline.core.config.schema import Timing
-from pipeline.core.watch.windows import Tally, ZoneWindow, add_up, count_per_zone
+from pipeline.core.track.windows import Tally, ZoneWindow, add_up, count_per_zone
 from pipeline.job.batches import Batch
 
 REFRESH_SECONDS = 2

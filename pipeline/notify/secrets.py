@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 
 from pipeline.core.config.receivers import Receiver
 from pipeline.core.errors import InputError
-from pipeline.notify.channels import faults
+from pipeline.notify.channels import errors
 from pipeline.sources import google_api
 
 FRESH_FOR = 300  # seconds
@@ -22,11 +22,11 @@ _LARGEST = 65_536  # as in Secret Manager
 log = logging.getLogger(__name__)
 
 
-class SecretFault(InputError):
+class SecretError(InputError):
     """The secret cannot be had, and waiting will not help."""
 
 
-class SecretUnavailable(SecretFault):
+class SecretUnavailable(SecretError):
     """The secret cannot be had just now."""
 
 
@@ -46,19 +46,19 @@ def resolve(ref: str) -> str:
     source, _, name = ref.partition(":")
     data = {"env": _from_environment, "file": _from_file, "secret": _from_secret_manager}[source](name)
     if len(data) > _LARGEST:
-        raise SecretFault(f"{ref} is too large to be a secret")
+        raise SecretError(f"{ref} is too large to be a secret")
     value = data.decode("utf-8-sig", errors="replace").strip("\r\n")  # a decoding error would carry the bytes
     if "\ufffd" in value or "\0" in value:
-        raise SecretFault(f"{ref} is not UTF-8 text")
+        raise SecretError(f"{ref} is not UTF-8 text")
     if not value.strip():
         # A file is empty for a moment while it is rewritten.
-        raise (SecretUnavailable if source == "file" else SecretFault)(f"{ref} is empty")
+        raise (SecretUnavailable if source == "file" else SecretError)(f"{ref} is empty")
     return value
 
 
 def _from_environment(name: str) -> bytes:
     if name not in os.environ:
-        raise SecretFault(f"env:{name} is not set")
+        raise SecretError(f"env:{name} is not set")
     return os.fsencode(os.environ[name])
 
 
@@ -77,11 +77,11 @@ def _from_secret_manager(name: str) -> bytes:
     version = name if "versions" in name.split("/")[4::2] else f"{name}/versions/latest"
     try:
         return bytes(
-            client.access_secret_version(name=version, retry=None, timeout=faults.TIMEOUT).payload.data
+            client.access_secret_version(name=version, retry=None, timeout=errors.TIMEOUT).payload.data
         )
     except GoogleAPICallError as error:
         status = int(error.code or 500)
-        kind = SecretUnavailable if status in (408, 429) or status >= 500 else SecretFault
+        kind = SecretUnavailable if status in (408, 429) or status >= 500 else SecretError
         advice = {
             400: "; is the version disabled or destroyed?",
             401: f"; {google_api.LOG_IN}",
@@ -135,7 +135,7 @@ class Secrets:
     def token(self, ref: str) -> str:
         token = self.get(ref).strip()
         if not re.fullmatch("[ -~]+", token):
-            raise SecretFault(f"{ref} must hold a token on one line, in ASCII")
+            raise SecretError(f"{ref} must hold a token on one line, in ASCII")
         return token
 
     def url(self, ref: str) -> str:
@@ -143,7 +143,7 @@ class Secrets:
         with contextlib.suppress(ValueError):
             if re.fullmatch("https?://[!-~]+", url) and (parts := urlsplit(url)).hostname and parts.port != 0:
                 return url
-        raise SecretFault(f"{ref} must hold a URL that starts with https:// or http://")
+        raise SecretError(f"{ref} must hold a URL that starts with https:// or http://")
 
     def have_changed(self) -> bool:
         """Reads them again now. A refusal may only mean that a secret was rotated since the last read."""

@@ -7,7 +7,7 @@ from pipeline.core.text import plural
 from pipeline.report.terminal import print_table, say
 
 # One bad template gives the same finding for every VM of a group.
-_MOST_FOR_A_RULE = 20
+_MAX_FOR_A_RULE = 20
 
 
 def summary(findings: list[Finding], ignored: int, vms: int, groups: int, *, complete: bool) -> str:
@@ -29,7 +29,7 @@ def print_findings(findings: list[Finding]) -> None:
     by_rule: dict[str, list[Finding]] = defaultdict(list)
     for finding in findings:
         by_rule[finding.rule].append(finding)
-    shown = [finding for alike in by_rule.values() for finding in alike[:_MOST_FOR_A_RULE]]
+    shown = [finding for alike in by_rule.values() for finding in alike[:_MAX_FOR_A_RULE]]
     if shown:
         rows = (
             (each.severity, each.rule, each.name, " ".join(each.resource.split("/")[1:4:2])) for each in shown
@@ -38,9 +38,9 @@ def print_findings(findings: list[Finding]) -> None:
     for rule, alike in by_rule.items():
         say(f"\n{alike[0].severity.upper()}  {rule}", "bold")
         fixes: dict[str, list[str]] = defaultdict(list)
-        for finding in alike[:_MOST_FOR_A_RULE]:
+        for finding in alike[:_MAX_FOR_A_RULE]:
             fixes[finding.why].append(finding.fix)
         for why, commands in fixes.items():
             say("\n  ".join([why, *dict.fromkeys(commands)]))
-        if len(alike) > _MOST_FOR_A_RULE:
-            say(f"  +{len(alike) - _MOST_FOR_A_RULE:,} more; --json lists them all.")
+        if len(alike) > _MAX_FOR_A_RULE:
+            say(f"  +{len(alike) - _MAX_FOR_A_RULE:,} more; --json lists them all.")

@@ -13,7 +13,7 @@ from pipeline.report import words
 from pipeline.report.coverage import CoveredTime, Span
 from pipeline.report.store.base import Row, Store
 
-_MOST_PROJECT_LINES = 3
+_MAX_PROJECT_LINES = 3
 # A failure at one of the steps left out here loses no event and no incident.
 _LOST_RECORDS = """
     SELECT REGEXP_EXTRACT(payload, @own_time) AS own_time, created_at, COUNT(*) AS n FROM {dead_letters}
@@ -71,9 +71,9 @@ def _gaps(coverage: CoveredTime, projects: Sequence[str], period: Span, now: dat
             by_gaps[tuple(own)].append(one_line(project))
     lines = [f"No data for {words.spans_text(shared)}."] if shared else []
     alike = list(by_gaps.items())
-    for gaps, names in alike[:_MOST_PROJECT_LINES]:
+    for gaps, names in alike[:_MAX_PROJECT_LINES]:
         lines.append(f"No data from {first_few(names, 5)} for {words.spans_text(gaps)}.")
-    if others := [name for _, names in alike[_MOST_PROJECT_LINES:] for name in names]:
+    if others := [name for _, names in alike[_MAX_PROJECT_LINES:] for name in names]:
         lines.append(f"The data from {first_few(others, 5)} has gaps too.")
     return lines
 

@@ -16,7 +16,7 @@ from pipeline.report.terminal import print_table, say
 from pipeline.tables import folder
 from pipeline.tables.rows import Row
 
-_MOST_INCIDENTS, _MOST_TITLES, _MOST_BROKEN = 15, 50, 5
+_MAX_INCIDENTS, _MAX_TITLES, _MAX_BROKEN = 15, 50, 5
 _STYLES = {"critical": "bold red", "warning": "yellow", "info": "cyan", "resolved": "green"}
 
 
@@ -29,7 +29,7 @@ class Summary:
         self.messages = sorted(
             folder.read(tables, "alerts"), key=lambda row: (row["created_at"], row["revision"], row["title"])
         )
-        self._broken = list(islice(folder.read(tables, "dead_letters"), _MOST_BROKEN))
+        self._broken = list(islice(folder.read(tables, "dead_letters"), _MAX_BROKEN))
         # A backfill asks Logging for starts and stops, but an export may have left them out.
         is_export = all(row["source"] != "backfill" for row in folder.read(tables, "coverage"))
         self._may_lack_starts = is_export and not any(
@@ -88,23 +88,23 @@ class Summary:
                 "" if row["downtime_seconds"] is None else format_duration(row["downtime_seconds"]),
                 words.outcome(row),
             )
-            for row in self.incidents[:_MOST_INCIDENTS]
+            for row in self.incidents[:_MAX_INCIDENTS]
         ]
         print_table(
             "Incidents", ("Since (UTC)", "VM", "Zone", "Cause", "Status", "Down for", "Outcome"), rows
         )
-        _say_more(len(self.incidents) - _MOST_INCIDENTS)
+        _say_more(len(self.incidents) - _MAX_INCIDENTS)
 
     def print_titles(self) -> None:
         if self.messages:
             say()
             say("Messages (UTC)", "bold")
-        width = max((len(_receiver(row)) for row in self.messages[:_MOST_TITLES]), default=0)
-        for day, rows in groupby(self.messages[:_MOST_TITLES], lambda row: row["created_at"][:10]):
+        width = max((len(_receiver(row)) for row in self.messages[:_MAX_TITLES]), default=0)
+        for day, rows in groupby(self.messages[:_MAX_TITLES], lambda row: row["created_at"][:10]):
             say(day, "dim")
             for row in rows:
                 say(f"  {row['created_at'][11:19]}  {_receiver(row):{width}}  {row['title']}", _style(row))
-        _say_more(len(self.messages) - _MOST_TITLES)
+        _say_more(len(self.messages) - _MAX_TITLES)
 
     def print_in_full(self, messages: Sequence[Row]) -> None:
         for row in messages:

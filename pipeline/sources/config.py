@@ -124,8 +124,8 @@ class SettingsWatcher:
         self._adopt(path, fresh.with_silences(self.current.added_silences))
 
     def _adopt(self, file: str, fresh: Settings) -> None:
-        mended = self._faults.pop(file, None)
-        if mended or fresh != self.current:
+        fixed = self._faults.pop(file, None)
+        if fixed or fresh != self.current:
             self.current = fresh
             log.warning("Reloaded %s", file)
 

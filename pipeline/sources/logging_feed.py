@@ -17,7 +17,7 @@ READS_A_MINUTE = 15  # a quarter of the quota, which people at the console need 
 _OVERLAP = timedelta(minutes=1)  # an entry can be searched for a little after it was received
 _POLL_LATENESS = timedelta(hours=1)
 _SWEEP_EVERY = timedelta(minutes=50)
-_MOST_PROJECTS_IN_A_CALL = 100
+_MAX_PROJECTS_IN_A_CALL = 100
 
 
 class Budget:
@@ -64,8 +64,8 @@ class LoggingFeed:
         sound = [each for each in self.sources if each not in self._refused and each not in retry]
         for is_new in (False, True):
             alike = [each for each in sound if (self._positions[each].read_up_to is None) == is_new]
-            for start in range(0, len(alike), _MOST_PROJECTS_IN_A_CALL):
-                self._read(alike[start : start + _MOST_PROJECTS_IN_A_CALL])
+            for start in range(0, len(alike), _MAX_PROJECTS_IN_A_CALL):
+                self._read(alike[start : start + _MAX_PROJECTS_IN_A_CALL])
         if retry:
             self._read(retry)
 

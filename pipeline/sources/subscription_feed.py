@@ -28,7 +28,7 @@ _OLD = timedelta(seconds=10)  # a message that has waited this long belongs to a
 _LEASE_SECONDS = 10  # the least that Pub/Sub allows
 # What a killed process held comes again when its lease ends, so a new stream waits a little longer than that.
 _QUIET_SECONDS = _LEASE_SECONDS + 1
-_MOST_HELD = 4000
+_MAX_HELD = 4000
 
 
 class SubscriptionFeed:
@@ -94,7 +94,7 @@ class SubscriptionFeed:
             self._path,
             self._on_message,
             flow_control=pubsub_v1.types.FlowControl(
-                max_messages=_MOST_HELD, max_duration_per_lease_extension=_LEASE_SECONDS
+                max_messages=_MAX_HELD, max_duration_per_lease_extension=_LEASE_SECONDS
             ),
             scheduler=ThreadScheduler(ThreadPoolExecutor(max_workers=1)),
         )

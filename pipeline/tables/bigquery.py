@@ -23,7 +23,7 @@ from pipeline.tables.rows import dead_letter_row, rejected_letter
 from pipeline.tables.schema import TABLES
 
 # BigQuery takes 10 MB in a request, and advises 500 rows.
-_MOST_ROWS, _MOST_BYTES = 500, 4 << 20
+_MAX_ROWS, _MAX_BYTES = 500, 4 << 20
 _RETRY = bigquery.DEFAULT_RETRY.with_timeout(30)
 
 log = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def batches(lines: Iterator[bytes]) -> Iterator[list[bytes]]:
     for line in lines:
         batch.append(line)
         size += len(line)
-        if len(batch) == _MOST_ROWS or size > _MOST_BYTES:
+        if len(batch) == _MAX_ROWS or size > _MAX_BYTES:
             yield batch
             batch, size = [], 0
     if batch:

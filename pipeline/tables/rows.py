@@ -15,7 +15,7 @@ from pipeline.core.model.kinds import Kind
 from pipeline.core.model.policy import Policy
 from pipeline.core.text import excerpt
 from pipeline.core.track.tracker import TooLate
-from pipeline.core.watch.windows import ZoneWindow
+from pipeline.core.track.windows import ZoneWindow
 from pipeline.tables.schema import columns
 
 Row = dict[str, Any]

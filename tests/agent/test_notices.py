@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pipeline.agent.main import Fault, parse_notice
+from pipeline.agent.main import RequestError, parse_notice
 from tests.support.metadata_server import DROP, NO_NOTICE, UPCOMING, Reply
 
 NOTICE = {
@@ -72,7 +72,7 @@ def test_absent_fields_are_null(body):
 
 @pytest.mark.parametrize("body", ["<html>Bad gateway</html>", "window_start_time soon"])
 def test_nonsense_is_not_taken_for_none(body):
-    with pytest.raises(Fault):
+    with pytest.raises(RequestError):
         parse_notice(body)
 
 

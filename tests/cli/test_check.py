@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from pipeline.report.config_check import cautions
-from pipeline.report.explain import explain_vm
+from pipeline.check.config import cautions
+from pipeline.check.explain import explain_vm
 from tests.support.command import hostwatch, refusal, tables_in, write_json
 from tests.support.instances import gke_node, instance
 from tests.support.slack_server import Reply, SlackServer

@@ -184,4 +184,4 @@ def test_replay_never_imports_beam(tmp_path):
     done = hostwatch(
         "replay", write_json(tmp_path / "export.json", OUTAGE), env={"PYTHONPROFILEIMPORTTIME": "1"}
     )
-    assert ("pipeline.embedded.host" in done.stderr, "apache_beam" in done.stderr) == (True, False)
+    assert ("pipeline.embedded.flow" in done.stderr, "apache_beam" in done.stderr) == (True, False)

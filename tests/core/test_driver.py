@@ -3,12 +3,12 @@
 import pytest
 
 from pipeline import steps
+from pipeline.core.alerts import storms
 from pipeline.core.deliver import outbox
-from pipeline.core.machine.driver import RETRY_DELAYS
+from pipeline.core.state.driver import RETRY_DELAYS
 from pipeline.core.track import tracker
-from pipeline.core.watch import storms
 from pipeline.notify.wording import compose
-from tests.support.timeline import DAY, HOUR, LiveHost, at, log
+from tests.support.timeline import DAY, HOUR, LiveFlow, at, log
 
 
 def break_once(monkeypatch, owner, name, times=1):
@@ -36,7 +36,7 @@ def states(played):
 )
 @pytest.mark.parametrize("during", ["the failure", "the restart"])
 def test_a_fault_in_any_machine_loses_no_message(monkeypatch, owner, name, during):
-    host = LiveHost()
+    host = LiveFlow()
     if during == "the failure":
         break_once(monkeypatch, owner, name)
     host.gets(0, log(0, "hostError"))
@@ -55,7 +55,7 @@ def test_a_fault_in_any_machine_loses_no_message(monkeypatch, owner, name, durin
 
 
 def test_a_record_that_fails_to_wake_is_kept_and_woken_again(monkeypatch):
-    host = LiveHost()
+    host = LiveFlow()
     host.gets(0, log(0, "hostError"))
     break_once(monkeypatch, tracker.Tracker, "_next_wake", times=2)
     played = host.until(at(HOUR))
@@ -64,7 +64,7 @@ def test_a_record_that_fails_to_wake_is_kept_and_woken_again(monkeypatch):
 
 @pytest.mark.parametrize("name", ["_is_new", "_next_wake"])
 def test_the_tries_are_bounded_and_leave_no_state(monkeypatch, name):
-    host = LiveHost()
+    host = LiveFlow()
     if name == "_is_new":
         calls = break_once(monkeypatch, tracker.Tracker, name, times=99)
     host.gets(0, log(0, "hostError"))
@@ -80,7 +80,7 @@ def test_the_tries_are_bounded_and_leave_no_state(monkeypatch, name):
 
 def test_an_alert_that_cannot_be_worded_goes_out_bare_and_resolves(monkeypatch):
     break_once(monkeypatch, compose, "compose", times=99)
-    host = LiveHost()
+    host = LiveFlow()
     host.gets(0, log(0, "hostError"))
     host.gets(100, log(100, "automaticRestart"))
     assert [row["title"] for row in host.played.messages()] == [
@@ -92,7 +92,7 @@ def test_an_alert_that_cannot_be_worded_goes_out_bare_and_resolves(monkeypatch):
 
 def test_an_event_whose_policy_cannot_be_added_still_alerts(monkeypatch):
     break_once(monkeypatch, steps, "policy_of", times=3)
-    host = LiveHost()
+    host = LiveFlow()
     host.gets(0, log(0, "hostError"))
     assert states(host.played) == ["firing"]
     assert [row["step"] for row in host.played.tables["dead_letters"]] == ["policy"]
@@ -100,7 +100,7 @@ def test_an_event_whose_policy_cannot_be_added_still_alerts(monkeypatch):
 
 def test_a_fault_in_the_parser_keeps_the_entry_but_not_the_errors_text(monkeypatch):
     break_once(monkeypatch, steps, "parse")
-    host = LiveHost()
+    host = LiveFlow()
     host.gets(0, log(0, "hostError"))
     [letter] = host.played.tables["dead_letters"]
     assert "hostError" in letter["payload"]

@@ -9,16 +9,16 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import INSTANT, ReadUpTo
-from pipeline.core.machine.driver import Driver
-from pipeline.core.machine.memory import Memory
-from pipeline.core.machine.stored import change_of, restore, stored_types
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event, Notice
-from pipeline.core.model.fleet import Sighting
+from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.incidents import EndReason, Incident, Status
 from pipeline.core.model.kinds import EVIDENCE, Kind
 from pipeline.core.model.policy import Mig, Policy
+from pipeline.core.state.driver import Driver
+from pipeline.core.state.machine import INSTANT, ReadUpTo
+from pipeline.core.state.memory import Memory
+from pipeline.core.state.stored import change_of, restore, stored_types
 from pipeline.core.track.history import VmHistory
 from pipeline.core.track.tracker import LookUp, Tracker
 from pipeline.core.track.verdicts import in_order, incidents_of
@@ -116,7 +116,7 @@ def test_a_long_history_of_version_1_goes_on_with_its_earlier_errors():
 
 
 def test_a_look_up_is_made_once_and_still_counts_when_its_page_is_read_again():
-    sightings = [Sighting("RUNNING", last_started=at(150))]
+    sightings = [VmStatus("RUNNING", last_started=at(150))]
     tracked = Tracked(lambda question: sightings.pop() if isinstance(question, LookUp) else None)
     tracked.gets(at(0), event(0, 0, Kind.HOST_ERROR))
     for number in range(1, 40):

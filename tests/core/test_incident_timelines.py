@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.core.model.fleet import Sighting
+from pipeline.core.model.fleet import VmStatus
 from tests.support.instances import instance, managed_group, vm_id
 from tests.support.timeline import (
     DAY,
@@ -325,13 +325,13 @@ def test_an_earlier_failure_that_arrives_late_takes_over_and_no_alert_is_left_fi
 @pytest.mark.parametrize(
     ("fleet", "sighting", "status", "downtime"),
     [
-        (WEB, Sighting("RUNNING", vm_id("web-1"), at(150)), "recovered", 150),
-        (WEB, Sighting("RUNNING", vm_id("web-1"), at(-DAY)), "recovered", None),
-        (WEB, Sighting("REPAIRING", vm_id("web-1")), "overdue", None),
-        (WEB, Sighting("GONE"), "closed", None),
-        (WEB, Sighting("RUNNING", "42", at(150)), "closed", None),
-        (GROUP, Sighting("RUNNING", "42", at(150)), "recovered", 150),
-        (GROUP, Sighting("STAGING", vm_id("web-1")), "overdue", None),
+        (WEB, VmStatus("RUNNING", vm_id("web-1"), at(150)), "recovered", 150),
+        (WEB, VmStatus("RUNNING", vm_id("web-1"), at(-DAY)), "recovered", None),
+        (WEB, VmStatus("REPAIRING", vm_id("web-1")), "overdue", None),
+        (WEB, VmStatus("GONE"), "closed", None),
+        (WEB, VmStatus("RUNNING", "42", at(150)), "closed", None),
+        (GROUP, VmStatus("RUNNING", "42", at(150)), "recovered", 150),
+        (GROUP, VmStatus("STAGING", vm_id("web-1")), "overdue", None),
     ],
 )
 def test_a_vm_is_looked_up_before_it_is_called_overdue(fleet, sighting, status, downtime):
@@ -343,7 +343,7 @@ def test_a_vm_is_looked_up_before_it_is_called_overdue(fleet, sighting, status, 
 
 def test_a_late_restart_entry_corrects_a_look_up():
     entries = [log(0, "hostError"), Arrival(500, log(130, "automaticRestart"))]
-    played = live(entries, WEB, until=HOUR, sighting=Sighting("RUNNING"))
+    played = live(entries, WEB, until=HOUR, sighting=VmStatus("RUNNING"))
     assert (played.incident["end_reason"], played.incident["downtime_seconds"]) == ("restarted", 130)
 
 

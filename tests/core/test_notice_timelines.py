@@ -8,7 +8,7 @@ from tests.support.timeline import (
     DAY,
     HOUR,
     Arrival,
-    LiveHost,
+    LiveFlow,
     agent,
     at,
     completion,
@@ -365,7 +365,7 @@ def test_a_notices_commands_fit_the_vm(name, fleet, commands):
     ],
 )
 def test_silence_ends_nothing_until_the_log_has_been_read_that_far(kind, entries):
-    host, read_up_to = LiveHost(ONE), [at(100)]
+    host, read_up_to = LiveFlow(ONE), [at(100)]
     host.host.zones = Stage(host.host.zones.machine, lambda question: read_up_to[0])
     host.host.stages = (*host.host.stages, host.host.zones)
     for time, entry in entries:

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from pipeline.core.config.schema import Timing
 from pipeline.core.deliver.outbox import Attempted, Delivered, Outbox, StillSilenced, UnderWay
-from pipeline.core.machine.driver import Driver
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Severity
 from pipeline.core.model.messages import Delivery, Outcome, Result, State
+from pipeline.core.state.driver import Driver
+from pipeline.core.state.memory import Memory
 from tests.support.messages import back, down, lost
 from tests.support.timeline import DAY, HOUR, T, at
 

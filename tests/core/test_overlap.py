@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.core.watch.overlap import most_at_once, overlaps_most
+from pipeline.core.rules.overlap import most_at_once, overlaps_most
 
 
 def hour(n):

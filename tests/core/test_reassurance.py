@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from pipeline.core.model.fleet import Sighting
+from pipeline.core.model.fleet import VmStatus
 from tests.support.instances import instance, managed_group, vm_id
 from tests.support.timeline import DAY, HOUR, at, failed_call, live, log, notice, replay, seconds
 
@@ -224,7 +224,7 @@ def test_an_incidents_alert_gives_no_comfort_without_its_evidence():
             played = replay(entries, fleet, until=DAY, config=SCRATCH)
         else:
             known = replace(known, seen_running_since=known.log[-1][0] + 10)
-            sighting = Sighting("RUNNING", vm_id("db-1"), at(known.seen_running_since))
+            sighting = VmStatus("RUNNING", vm_id("db-1"), at(known.seen_running_since))
             played = live(entries, fleet, until=DAY, config=SCRATCH, sighting=sighting)
 
         written = [(seconds(row["created_at"]), row["text"]) for row in played.messages(kind="incident")]

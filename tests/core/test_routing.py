@@ -18,7 +18,7 @@ from tests.support.timeline import (
     DAY,
     HOUR,
     Arrival,
-    LiveHost,
+    LiveFlow,
     as_bytes,
     at,
     fleet_of,
@@ -123,7 +123,7 @@ def test_a_receiver_hears_the_end_of_an_alert_that_a_repair_entry_routed_elsewhe
 
 def test_silencing_a_vm_that_has_paged_does_not_swallow_its_end():
     config = RECEIVERS + "routes: [{receivers: [ops]}]\n"
-    host = LiveHost(FLEET, config)
+    host = LiveFlow(FLEET, config)
     host.gets(0, OUTAGE[0])
     host.settings.current = settings_of(config + "silences: [{match: {}, until: 2027-01-01}]")
     host.gets(100, OUTAGE[1])
@@ -199,7 +199,7 @@ def test_what_began_and_ended_under_a_silence_sends_nothing_even_if_the_news_com
 
 def test_once_a_policy_is_learnt_its_owner_hears_and_whoever_heard_first_gets_the_end():
     config = "routes: [{match: {labels: {team: db}}, receivers: [db]}, {receivers: [ops]}]"
-    host = LiveHost([], RECEIVERS + config)
+    host = LiveFlow([], RECEIVERS + config)
     host.gets(0, OUTAGE[0])
     host.fleet.policy = fleet_of(FLEET).policy
     host.gets(300, log(300, "automaticRestart", "db-1"))
@@ -215,7 +215,7 @@ def test_a_running_job_logs_an_alert_that_no_route_takes(tmp_path, caplog, route
     path.write_text(f"{RECEIVERS}routes: [{routes}]")
     [alert] = (
         each
-        for each in LiveHost().host.run([parse(as_bytes(OUTAGE[0]), "test")], Round(at(0)))
+        for each in LiveFlow().host.run([parse(as_bytes(OUTAGE[0]), "test")], Round(at(0)))
         if isinstance(each, Alert)
     )
     [message] = steps.route_alerts([alert], SettingsWatcher(load_settings(str(path)), reload=True))

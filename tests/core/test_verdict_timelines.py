@@ -4,7 +4,7 @@ import pytest
 
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.events import Severity
-from pipeline.core.model.fleet import Sighting
+from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.kinds import Kind
 from pipeline.notify.wording import commands
 from tests.support.instances import gke_node, instance, managed_group, slurm_node, vm_id
@@ -12,7 +12,7 @@ from tests.support.timeline import (
     DAY,
     HOUR,
     MINUTE,
-    LiveHost,
+    LiveFlow,
     at,
     failed_call,
     fleet_of,
@@ -262,7 +262,7 @@ fallback: [ops]
 
 def learning(fleet, entries, known_from):
     """The fleet can be looked up only from `known_from` on."""
-    host, asked = LiveHost(config=ROUTES), []
+    host, asked = LiveFlow(config=ROUTES), []
     for entry in entries:
         host.gets(seconds(entry["timestamp"]), entry)
     host.until(at(known_from))
@@ -296,7 +296,7 @@ def test_a_policy_that_stays_unknown_is_asked_for_only_a_few_times():
 
 
 def test_a_look_up_cannot_tell_a_members_restart_from_its_repair():
-    running = Sighting("RUNNING", vm_id("web-1"), at(30 * MINUTE))
+    running = VmStatus("RUNNING", vm_id("web-1"), at(30 * MINUTE))
     verdicts = [
         live([log(0, ERROR)], fleet, until=2 * HOUR, sighting=running).incident["local_ssd"]
         for fleet in (ssd(), ssd(group="web"))

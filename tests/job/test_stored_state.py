@@ -9,7 +9,7 @@ from apache_beam import coders
 from apache_beam.transforms.userstate import get_dofn_specs
 
 from pipeline.core.config.schema import Rules
-from pipeline.core.machine.memory import Memory
+from pipeline.core.state.memory import Memory
 from pipeline.core.track.tracker import Backlog, Tracker
 from pipeline.job import journal
 from pipeline.job.journal import Journal, read_pages
@@ -18,7 +18,7 @@ from pipeline.job.streaming import read_options, streaming_pipeline
 from pipeline.sources.config import Settings
 from pipeline.sources.fleet.inventory import Inventory
 from pipeline.tables.destination import DatasetId, Destination
-from tests.support.timeline import DAY, LiveHost, at, log
+from tests.support.timeline import DAY, LiveFlow, at, log
 
 DATAFLOW = [
     "--runner=DataflowRunner",
@@ -102,8 +102,8 @@ def test_the_steps_that_hold_state_keep_their_labels_state_names_and_coders():
 def test_state_of_version_1_opens_whole_and_its_incidents_go_on():
     """Never regenerate this file. A new format gets a new one beside it."""
     stored = json.loads(Path(__file__).with_name("state_v1.json").read_text())
-    live = LiveHost()
-    stages, kinds = (live.host.tracker, live.host.zones, live.host.outbox), set()
+    live = LiveFlow()
+    stages, kinds = (live.flow.tracker, live.flow.zones, live.flow.outbox), set()
     for stage, key, records, pages in stored:
         memory, set_aside = read_pages(map(base64.b64decode, pages), stages[stage].machine)
         assert (len(memory.cells), set_aside) == (records, [])

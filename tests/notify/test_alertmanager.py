@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
+from pipeline.check.samples import send_test
 from pipeline.core.config.receivers import AlertmanagerReceiver, Receiver
 from pipeline.core.model.events import Severity
 from pipeline.core.model.messages import AlertKind, Result, Send
-from pipeline.embedded.samples import send_test
 from pipeline.notify.channels.registry import open_channel
 from pipeline.notify.wording.templating import Templates
 from tests.support.emulator import wait_until

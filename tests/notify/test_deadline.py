@@ -7,11 +7,11 @@ import threading
 import pytest
 
 from pipeline.core.deliver.outbox import Attempt, Delivered, Outbox, UnderWay
-from pipeline.core.machine.driver import Driver
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.messages import Result, Send
+from pipeline.core.state.driver import Driver
+from pipeline.core.state.memory import Memory
 from pipeline.notify import sender as sender_module
-from pipeline.notify.channels import deadline, faults
+from pipeline.notify.channels import deadline, errors
 from pipeline.notify.sender import Sender
 from pipeline.sources.config import SettingsWatcher
 from tests.support.emulator import wait_until
@@ -56,7 +56,7 @@ class SickServer:
 @pytest.fixture(autouse=True)
 def only_the_deadline_ends_an_attempt(monkeypatch):
     monkeypatch.setattr(deadline, "SECONDS", 0.3)
-    monkeypatch.setattr(faults, "TIMEOUT", 600)
+    monkeypatch.setattr(errors, "TIMEOUT", 600)
     monkeypatch.setattr(sender_module, "_GRACE_SECONDS", 30)
     monkeypatch.setenv("TOKEN", "t0ken")
 

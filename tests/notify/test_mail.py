@@ -5,7 +5,7 @@ import pytest
 
 from pipeline.core.config.receivers import EmailReceiver, Receiver
 from pipeline.core.model.messages import Result, Send
-from pipeline.notify.channels import faults
+from pipeline.notify.channels import errors
 from pipeline.notify.channels.registry import open_channel
 from pipeline.notify.wording.templating import Templates
 from tests.support.messages import HOSTILE, START, STOP, back, down, filled_with, lost, overdue, storm
@@ -154,7 +154,7 @@ def test_a_fault_ends_the_one_attempt(smtp, step, reply, result, reason):
 
 
 def test_a_silent_server_times_out(smtp, monkeypatch):
-    monkeypatch.setattr(faults, "TIMEOUT", 0.3)
+    monkeypatch.setattr(errors, "TIMEOUT", 0.3)
     smtp.fail("DATA", HANG)
     outcome = mailer(smtp).send(Send(down()))
     assert (outcome.result, outcome.reason) == (Result.RETRY, "no answer from the mail server: timed out")

@@ -1,7 +1,7 @@
 import pytest
 
+from pipeline.check.samples import render_samples
 from pipeline.core.errors import InputError
-from pipeline.embedded.samples import render_samples
 from pipeline.sources.config import Settings
 
 

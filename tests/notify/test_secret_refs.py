@@ -2,7 +2,7 @@ import pytest
 
 from pipeline.notify import secrets as secrets_module
 from pipeline.notify.channels import faults
-from pipeline.notify.secrets import FRESH_FOR, SecretFault, Secrets, SecretUnavailable, resolve
+from pipeline.notify.secrets import FRESH_FOR, SecretError, Secrets, SecretUnavailable, resolve
 from tests.support.secret_server import ENDPOINT_VARIABLE, SecretServer, google_error
 from tests.support.slack_server import HANG, HANG_UP, Reply
 
@@ -39,7 +39,7 @@ def test_a_secret_is_the_same_however_it_was_saved(tmp_path, monkeypatch, manage
 def test_a_bad_file_is_named_with_the_cause(tmp_path, saved, cause):
     if saved:
         (tmp_path / "s").write_bytes(saved)
-    with pytest.raises(SecretFault) as caught:
+    with pytest.raises(SecretError) as caught:
         resolve(f"file:{tmp_path}/s")
     assert str(caught.value) == f"file:{tmp_path}/s {cause}"
 
@@ -66,9 +66,9 @@ def test_a_regional_secret_is_read_from_its_region(manager, monkeypatch, suffix,
 @pytest.mark.parametrize(
     ("fault", "kind", "cause"),
     [
-        (None, SecretFault, "404; no such secret"),
-        (google_error(403, "PERMISSION_DENIED", "Denied"), SecretFault, "secretAccessor"),
-        (google_error(400, "FAILED_PRECONDITION", "In DISABLED state"), SecretFault, "disabled"),
+        (None, SecretError, "404; no such secret"),
+        (google_error(403, "PERMISSION_DENIED", "Denied"), SecretError, "secretAccessor"),
+        (google_error(400, "FAILED_PRECONDITION", "In DISABLED state"), SecretError, "disabled"),
         (google_error(429, "RESOURCE_EXHAUSTED", "Quota"), SecretUnavailable, "429"),
         (google_error(503, "UNAVAILABLE", "Later"), SecretUnavailable, "503"),
         (Reply(502, "<html>"), SecretUnavailable, "502"),
@@ -80,7 +80,7 @@ def test_a_regional_secret_is_read_from_its_region(manager, monkeypatch, suffix,
 def test_a_fault_in_secret_manager_ends_the_one_attempt(manager, monkeypatch, fault, kind, cause):
     monkeypatch.setattr(faults, "TIMEOUT", 0.3 if fault == HANG else 60)
     manager.fail(fault)
-    with pytest.raises(SecretFault, match=f"^{REF}: .*{cause}") as caught:
+    with pytest.raises(SecretError, match=f"^{REF}: .*{cause}") as caught:
         resolve(REF)
     assert (caught.type, caught.value.__context__) == (kind, None)
     assert "xoxb" not in str(caught.value)

@@ -4,7 +4,7 @@ import pickle
 import pytest
 
 from pipeline.notify.channels.registry import check_templates
-from pipeline.notify.wording.templating import TemplateFault, Templates, overridable_names
+from pipeline.notify.wording.templating import TemplateError, Templates, overridable_names
 from tests.support.messages import HOSTILE, down
 
 CHANNEL_TEMPLATES = [
@@ -46,7 +46,7 @@ def test_values_are_escaped_for_the_kind_of_file():
     ],
 )
 def test_a_fault_names_the_template_and_the_line(source, fault):
-    with pytest.raises(TemplateFault) as caught:
+    with pytest.raises(TemplateError) as caught:
         Templates({"a.j2": source, "b.j2": "\n\n\n{{ inner }}"}).render("a.j2", zero=0)
     assert str(pickle.loads(pickle.dumps(caught.value))).startswith(f"template {fault}")
 
@@ -54,7 +54,7 @@ def test_a_fault_names_the_template_and_the_line(source, fault):
 @pytest.mark.parametrize("name", CHANNEL_TEMPLATES)
 def test_the_check_renders_every_template_with_no_fallback(name):
     check_templates(Templates({}), down())
-    with pytest.raises(TemplateFault, match=f"template {name}, line 1"):
+    with pytest.raises(TemplateError, match=f"template {name}, line 1"):
         check_templates(Templates({name: "{{ alert.typo }}"}), down())
 
 
@@ -70,5 +70,5 @@ def test_the_check_renders_every_template_with_no_fallback(name):
     ],
 )
 def test_the_check_finds_what_slack_would_refuse(source, cause):
-    with pytest.raises(TemplateFault, match=cause):
+    with pytest.raises(TemplateError, match=cause):
         check_templates(Templates({"slack/message.json.j2": source}), down())

@@ -13,7 +13,7 @@ from pipeline.notify.channels.registry import open_channel
 from pipeline.notify.wording.compose import compose
 from tests.support.instances import instance
 from tests.support.slack_server import SlackServer
-from tests.support.timeline import DAY, HOUR, TEMPLATES, LiveHost, as_bytes, at, log, replay, vm
+from tests.support.timeline import DAY, HOUR, TEMPLATES, LiveFlow, as_bytes, at, log, replay, vm
 
 
 def test_a_good_message():
@@ -60,7 +60,7 @@ def test_a_storm_of_10000_vms_fits_in_slack(monkeypatch):
     failures = [
         parse(as_bytes(log(0, "hostError", vm(name, project=name[-3:] * 9))), "test") for name in names
     ]
-    outputs = LiveHost().host.run(failures, Round(at(600)))
+    outputs = LiveFlow().host.run(failures, Round(at(600)))
     *_, alert = (each for each in outputs if isinstance(each, Alert))
     [copy] = copies(alert, Config())
 

@@ -11,7 +11,7 @@ import pytest
 
 from pipeline.core.errors import InputError
 from pipeline.core.model.events import Vm
-from pipeline.core.model.fleet import Sighting
+from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.policy import Mig
 from pipeline.sources.fleet import cache as fleet_cache
 from pipeline.sources.fleet import live as compute
@@ -22,7 +22,7 @@ from tests.support.emulator import wait_until
 from tests.support.instances import PROJECT, ZONE, instance, managed_group, upcoming_maintenance, vm_id
 from tests.support.needs import ROOT
 
-GONE = Sighting("GONE")
+GONE = VmStatus("GONE")
 
 
 def vm(name, project=PROJECT, zone=ZONE):
@@ -123,7 +123,7 @@ def test_a_storm_of_10000_vms_costs_tens_of_calls(api, start, clock):
         assert len(api.calls) == 21
         api.put(*(instance(name, status="REPAIRING") for name in names[::2]))
         clock.now += 31
-        statuses = [sighting.status for sighting in pool.map(fleet.sight, map(vm, names))]
+        statuses = [sighting.status for sighting in pool.map(fleet.status_of, map(vm, names))]
 
     assert statuses == ["REPAIRING", "RUNNING"] * 5000
     assert len(api.calls) == 21 + 10 + 20
@@ -173,7 +173,7 @@ def test_a_deleted_vm_keeps_its_policy_for_a_week(api, start, clock):
     policy = fleet.policy(vm("web-1"))
     assert (policy.local_ssds, policy.mig.size) == (1, 3)
     assert fleet.policy(Vm(PROJECT, ZONE, "web-1")) == policy
-    assert fleet.sight(vm("web-1")) == GONE
+    assert fleet.status_of(vm("web-1")) == GONE
     assert fleet.policy(vm("other")).zone_vms == 1
     assert fleet.notices() == []
     clock.now += 8 * 86_400
@@ -181,7 +181,7 @@ def test_a_deleted_vm_keeps_its_policy_for_a_week(api, start, clock):
 
 
 def test_only_so_many_deleted_vms_are_kept(api, start, clock, monkeypatch):
-    monkeypatch.setattr(fleet_cache, "_MOST_DELETED", 5)
+    monkeypatch.setattr(fleet_cache, "_MAX_DELETED", 5)
     fleet = start()
     for n in range(4):
         batch = [instance(f"vm-{n}-{m}", group=f"g-{n}") for m in range(5)] + [managed_group(f"g-{n}")]
@@ -206,7 +206,7 @@ def test_a_reused_name_does_not_lend_its_policy(api, start, clock):
     assert fleet.policy(Vm(PROJECT, ZONE, "db", "1")).local_ssds == 4
     assert fleet.policy(Vm(PROJECT, ZONE, "db", "3")) is None
     assert fleet.policy(Vm(PROJECT, ZONE, "db")).local_ssds == 0
-    assert fleet.sight(Vm(PROJECT, ZONE, "db", "1")).id == "2"
+    assert fleet.status_of(Vm(PROJECT, ZONE, "db", "1")).id == "2"
 
 
 def test_a_renamed_vm_counts_once(api, start, clock):
@@ -223,15 +223,15 @@ def test_a_renamed_vm_counts_once(api, start, clock):
 def test_a_sighting_is_at_most_30_seconds_old(api, start, clock):
     api.put(instance("db", status="REPAIRING"))
     fleet = start()
-    assert fleet.sight(vm("db")).status == "REPAIRING"
+    assert fleet.status_of(vm("db")).status == "REPAIRING"
     api.put(back := instance("db", lastStartTimestamp="2026-03-01T04:00:00.000-08:00"))
     clock.now += 31
 
-    assert fleet.sight(vm("db")) == Sighting("RUNNING", vm_id("db"), datetime(2026, 3, 1, 12, tzinfo=UTC))
+    assert fleet.status_of(vm("db")) == VmStatus("RUNNING", vm_id("db"), datetime(2026, 3, 1, 12, tzinfo=UTC))
 
     api.delete(back)
     clock.now += 31
-    assert fleet.sight(vm("db")) == GONE
+    assert fleet.status_of(vm("db")) == GONE
 
 
 def test_a_stale_sighting_is_never_given(api, start, clock):
@@ -241,7 +241,7 @@ def test_a_stale_sighting_is_never_given(api, start, clock):
     api.fail(UNAVAILABLE)
     clock.now += 31
 
-    assert fleet.sight(vm("db")) is None
+    assert fleet.status_of(vm("db")) is None
     assert fleet.policy(vm("db"))
 
 
@@ -252,13 +252,13 @@ def test_vms_of_an_unreachable_zone_are_not_gone(api, start, clock):
     api.unreachable = [ZONE]
     relist(fleet, clock)
 
-    assert fleet.sight(vm("db")) is None
-    assert fleet.sight(vm("unlisted")) is None
+    assert fleet.status_of(vm("db")) is None
+    assert fleet.status_of(vm("unlisted")) is None
     assert fleet.policy(vm("db")).zone_vms == 1
 
 
 def test_a_missing_project_says_nothing_about_its_vms(api, start, caplog):
-    assert start().sight(vm("db", "typo")) is None
+    assert start().status_of(vm("db", "typo")) is None
     assert "project typo: no such project" in caplog.text
 
 
@@ -266,7 +266,7 @@ def test_a_vm_that_cannot_be_read_is_not_gone_and_spares_the_rest(api, start):
     api.put(instance("odd", lastStartTimestamp="soon"), instance("db"))
     fleet = start()
 
-    assert fleet.sight(vm("odd")) is None
+    assert fleet.status_of(vm("odd")) is None
     assert fleet.policy(vm("db"))
 
 
@@ -278,7 +278,7 @@ def test_a_hung_api_is_waited_for_once(api, start, clock, waits):
     for n in range(300):
         clock.now += 1
         assert fleet.policy(vm(f"vm-{n}", f"p-{n % 3}")) is None
-        assert fleet.sight(vm(f"vm-{n}", f"p-{n % 3}")) is None
+        assert fleet.status_of(vm(f"vm-{n}", f"p-{n % 3}")) is None
     assert fleet.notices() == []
     assert 1 <= len(waits) <= 2
 
@@ -368,7 +368,7 @@ def test_odd_names_reach_no_url(api, start, name):
 
     for odd in (Vm(name, ZONE, "db"), Vm(PROJECT, name, "db"), Vm(PROJECT, ZONE, name)):
         assert fleet.policy(odd) is None
-        assert fleet.sight(odd) is None
+        assert fleet.status_of(odd) is None
     assert api.calls == []
 
 
@@ -423,7 +423,7 @@ def test_threads_are_few_however_many_projects_hang(api, start, waits):
     api.hold()
     fleet = start()
     for n in range(200):
-        fleet.sight(vm("db", f"p-{n}"))
+        fleet.status_of(vm("db", f"p-{n}"))
 
     assert 4 < len(fleet_threads() - before) <= 17
 
@@ -439,7 +439,7 @@ def test_closing_ends_the_threads_and_the_calls_and_keeps_the_cache(api, start, 
 
     assert fleet_threads() <= before
     assert fleet.policy(vm("db"))
-    assert fleet.sight(vm("new", "other")) is None
+    assert fleet.status_of(vm("new", "other")) is None
     assert len(api.calls) == 2
 
 
@@ -481,7 +481,7 @@ def test_a_vm_that_a_slow_listing_has_not_reached_is_fetched_before_it_is_overdu
     api.hold(r"instances\?")
     clock.now += 31
 
-    sightings = [fleet.sight(vm(name)) for name in names]
+    sightings = [fleet.status_of(vm(name)) for name in names]
 
     assert [each and each.status for each in sightings] == ["RUNNING"] * 60 + [None] * 10
 

@@ -119,7 +119,7 @@ def test_notices_are_listed_and_nothing_is_sighted(read):
     assert [(found, notice.type) for found, notice in inventory.notices()] == [
         (vm("db", "data"), "SCHEDULED")
     ]
-    assert inventory.sight(vm("web-1")) is None
+    assert inventory.status_of(vm("web-1")) is None
 
 
 def test_an_inventory_of_groups_alone_is_remarked(read):

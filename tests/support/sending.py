@@ -6,15 +6,15 @@ from msgspec.structs import replace
 
 from pipeline import steps
 from pipeline.core.deliver.outbox import Attempt
-from pipeline.core.machine import stored
 from pipeline.core.model.messages import Delivery
-from pipeline.embedded.host import Host
+from pipeline.core.state import stored
+from pipeline.embedded.flow import Host
 from pipeline.embedded.stage import Round
 from pipeline.notify.sender import Sender
-from tests.support.timeline import LiveHost, T, at
+from tests.support.timeline import LiveFlow, T, at
 
 
-class SendingHost(LiveHost):
+class SendingHost(LiveFlow):
     """Attempts are real, but take none of the test's time."""
 
     def __init__(self, config, resources=()):

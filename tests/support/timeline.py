@@ -14,10 +14,10 @@ from pathlib import Path
 
 from pipeline import steps
 from pipeline.core.config.reader import parse_config
-from pipeline.core.machine.base import INSTANT
 from pipeline.core.model.events import Event, Vm
 from pipeline.core.model.messages import Delivery
-from pipeline.embedded.host import Host
+from pipeline.core.state.machine import INSTANT
+from pipeline.embedded.flow import Flow
 from pipeline.embedded.replay import Replay
 from pipeline.embedded.stage import Round
 from pipeline.notify.sender import DryRun
@@ -141,7 +141,7 @@ class SeenFleet(Inventory):
 
     sighting = None
 
-    def sight(self, vm):
+    def status_of(self, vm):
         return self.sighting
 
 
@@ -168,7 +168,7 @@ def settings_of(config):
     return Settings(parse_config(config, "config"))
 
 
-class LiveHost:
+class LiveFlow:
     """The embedded host, on a wall clock that the test moves. Each record wakes exactly on time."""
 
     def __init__(self, resources=(), config="", sighting=None):
@@ -178,7 +178,7 @@ class LiveHost:
         )
         self.rules, self.played = self.settings.current.config.rules, Played()
         ask = partial(steps.ask_fleet, self.fleet, self.rules)
-        self.host = Host(self.rules, self.settings, ask=ask, send=DryRun().answer, success=Delivery.DRY_RUN)
+        self.flow = Flow(self.rules, self.settings, ask=ask, send=DryRun().answer, success=Delivery.DRY_RUN)
 
     def gets(self, time, entry):
         self.until(at(time) - INSTANT)
@@ -189,25 +189,25 @@ class LiveHost:
             self.played.keep([parsed])
 
     def until(self, time):
-        while (wake := self.host.next_wake()) and wake <= time:
+        while (wake := self.flow.next_wake()) and wake <= time:
             self._run([], Round(wake, wake))
         self.played.memories = {
             (stage.machine.name, key): driver.memory
-            for stage in self.host.stages
+            for stage in self.flow.stages
             for key, driver in stage.drivers.items()
         }
         return self.played
 
     def _run(self, events, round):
-        self.played.keep(self.host.run(events, round))
-        self.host.forget_changes()
+        self.played.keep(self.flow.run(events, round))
+        self.flow.forget_changes()
 
 
 def live(entries, resources=(), *, until, config="", sighting=None):
-    host = LiveHost(resources, config, sighting)
+    flow = LiveFlow(resources, config, sighting)
     for arrival in in_arrival_order(entries):
-        host.gets(arrival.time, arrival.entry)
-    return host.until(at(until)).checked()
+        flow.gets(arrival.time, arrival.entry)
+    return flow.until(at(until)).checked()
 
 
 def replay(entries, resources=(), *, until, config=""):

@@ -8,8 +8,8 @@ from datetime import timedelta
 import requests
 from google.cloud import pubsub_v1
 
+from pipeline.core.alerts.watchdog import SourceState, SourceStates, Watchdog
 from pipeline.core.config.schema import Timing
-from pipeline.core.watch.watchdog import SourceState, SourceStates, Watchdog
 from pipeline.embedded.stage import Round, Stage
 from pipeline.sources import subscription_feed
 from pipeline.sources.subscription_feed import SubscriptionFeed

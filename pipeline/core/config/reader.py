@@ -18,7 +18,7 @@ from pipeline.core.text import first_few
 from pipeline.core.times import parse_duration, parse_time
 
 MAX_CONFIG_BYTES = 1 << 20
-_MOST_VALUES = 200_000  # aliases can blow a small file up
+_MAX_VALUES = 200_000  # aliases can blow a small file up
 _LONGEST_DURATION = timedelta(days=366)
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
@@ -103,8 +103,8 @@ class _Reader:
 
     def _count(self, node: yaml.Node) -> None:
         self.values += 1
-        if self.values > _MOST_VALUES:
-            raise _fault(node, f"more than {_MOST_VALUES:,} values")
+        if self.values > _MAX_VALUES:
+            raise _fault(node, f"more than {_MAX_VALUES:,} values")
 
     def _mapping(self, node: yaml.MappingNode, shape: Any) -> dict[str, Any]:
         fields = (
@@ -188,8 +188,8 @@ def _problem_and_path(error: msgspec.ValidationError) -> tuple[str, str]:
 def _line_of(section: yaml.Node, error: msgspec.ValidationError) -> int:
     """The line of the key at fault, or of the section if the fault is in no one key."""
     name = re.split(r"[.\[]", _problem_and_path(error)[1])[0]
-    at_fault: yaml.Node = next((key for key, _ in section.value if key.value.lower() == name), section)
-    return at_fault.start_mark.line + 1
+    culprit: yaml.Node = next((key for key, _ in section.value if key.value.lower() == name), section)
+    return culprit.start_mark.line + 1
 
 
 def _explained(error: msgspec.ValidationError) -> str:

@@ -131,7 +131,7 @@ class Silence(Section, frozen=True):
     id: str = ""  # set on those that `hostwatch silence` wrote
 
 
-class Heartbeat(Section, frozen=True):
+class HeartbeatSection(Section, frozen=True):
     url: SecretRef
 
 
@@ -170,7 +170,7 @@ class Config(Rules, frozen=True):
     fallback: tuple[str, ...] = ()
     silences: tuple[Silence, ...] = ()
     templates: str | None = None
-    heartbeat: Heartbeat | None = None
+    heartbeat: HeartbeatSection | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -15,12 +15,12 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Timing
-from pipeline.core.machine.base import BACKSTOP, Machine, Question, Steps
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Severity
 from pipeline.core.model.messages import Delivery, Message, Outcome, Result, Send, State
 from pipeline.core.model.record import Record, stable_id
+from pipeline.core.state.machine import BACKSTOP, Machine, Question, Steps
+from pipeline.core.state.memory import Memory
 
 STILL_TRYING = "not sent yet"  # starts the reason of a dead letter whose message is still being retried
 

@@ -5,18 +5,18 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
+from pipeline.core.alerts.digests import event_severity
+from pipeline.core.alerts.notices import notice_severity
+from pipeline.core.alerts.repair_loops import loop_severity
 from pipeline.core.config.schema import Rules
 from pipeline.core.model.alerts import Member, event_member, incident_member
 from pipeline.core.model.events import PENDING, Event, Notice, Severity, Vm
-from pipeline.core.model.fleet import Sighting
+from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.kinds import FAILURES, Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.policy import Policy
 from pipeline.core.track.transitions import Check, next_turn
 from pipeline.core.track.verdicts import incidents_of
-from pipeline.core.watch.digests import event_severity
-from pipeline.core.watch.notices import notice_severity
-from pipeline.core.watch.repair_loops import loop_severity
 
 Possible = tuple[AlertKind, Member]
 
@@ -48,6 +48,6 @@ def _incident(events: list[Event], rules: Rules) -> Iterator[Member]:
     yield incident_member(opened, ())
     if opened.deadline:
         due = next_turn(opened, rules)
-        [overdue] = incidents_of(events, {opened.deadline: Check(due, Sighting("TERMINATED"))}, due, rules)
+        [overdue] = incidents_of(events, {opened.deadline: Check(due, VmStatus("TERMINATED"))}, due, rules)
         if overdue.severity is not opened.severity:
             yield incident_member(overdue, ())

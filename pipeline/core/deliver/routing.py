@@ -16,7 +16,7 @@ from pipeline.core.model.record import stable_id
 
 
 @dataclass
-class Copy:
+class RoutedAlert:
     alert: Alert
     receiver: str | None
     withheld: Delivery | None = None
@@ -75,14 +75,14 @@ class Copy:
         return stable_id(*parts)
 
 
-def copies(alert: Alert, config: Config) -> list[Copy]:
-    found: dict[tuple[str | None, Delivery | None], Copy] = {}
+def copies(alert: Alert, config: Config) -> list[RoutedAlert]:
+    found: dict[tuple[str | None, Delivery | None], RoutedAlert] = {}
     for silence, members in _routed_alike(alert, config):
         routes = _all_routes(members[0], alert.kind, config)
         for receiver in dict.fromkeys(name for route in routes for name in route.receivers) or [None]:
             withheld = _why_withheld(silence, receiver)
             if (receiver, withheld) not in found:
-                found[receiver, withheld] = Copy(alert, receiver, withheld)
+                found[receiver, withheld] = RoutedAlert(alert, receiver, withheld)
             copy = found[receiver, withheld]
             copy.members += members
             copy.held_open |= alert.held_open and _follows_progress(receiver, members[0], alert, config)
@@ -101,7 +101,7 @@ def copies(alert: Alert, config: Config) -> list[Copy]:
     return list(found.values())
 
 
-def receivers_left_out(alert: Alert, routed: Iterable[Copy], config: Config) -> list[str]:
+def receivers_left_out(alert: Alert, routed: Iterable[RoutedAlert], config: Config) -> list[str]:
     """The receivers that get no copy of a resolution. Under an earlier config they may have got the alert."""
     if not alert.updatable or alert.held_open or not all(member.over for member in alert.members):
         return []

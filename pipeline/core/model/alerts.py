@@ -9,7 +9,7 @@ from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record
-from pipeline.core.watch.overlap import Window
+from pipeline.core.rules.overlap import Window
 
 
 class Member(Record, frozen=True):

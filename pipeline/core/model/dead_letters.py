@@ -17,7 +17,7 @@ class DeadLetter(Record, frozen=True, tag="dead_letter"):
     payload: str
 
 
-def fault_letter(step: str, error: Exception, subject: Record | None, outcome: str) -> DeadLetter:
+def bug_letter(step: str, error: Exception, subject: Record | None, outcome: str) -> DeadLetter:
     """For a bug in hostwatch. The reason's first line names the error, and the rest is its traceback."""
     frames = "".join(traceback.format_tb(error.__traceback__, limit=-20))
     reason = f"{error!r:.500}; {outcome}\n{frames}"

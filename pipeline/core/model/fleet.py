@@ -22,7 +22,7 @@ def group_labels(policy: Policy) -> dict[str, str]:
     return labels
 
 
-class Sighting(Record, frozen=True):
+class VmStatus(Record, frozen=True):
     """A VM as the Compute API shows it now."""
 
     status: str  # Compute's instance status, or GONE if there is no such VM
@@ -36,7 +36,7 @@ class Fleet(Protocol):
     def policy(self, vm: Vm) -> Policy | None:
         """Joins by id, and by name only when `vm` has no id. None when it is not known."""
 
-    def sight(self, vm: Vm) -> Sighting | None:
+    def status_of(self, vm: Vm) -> VmStatus | None:
         """The VM that has this name now. None when there is no way to tell."""
 
     def host_left(self, vm: Vm, time: datetime) -> str | None:

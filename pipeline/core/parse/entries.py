@@ -32,7 +32,7 @@ from pipeline.core.parse.redaction import entry_letter
 from pipeline.core.text import excerpt
 
 MAX_ENTRY_BYTES = 1 << 20
-_MOST_AHEAD = timedelta(minutes=5)  # allows for a clock that is a little wrong
+_MAX_AHEAD = timedelta(minutes=5)  # allows for a clock that is a little wrong
 _VM_PATH = re.compile(r"(?:projects/([^/]+)/)?zones/([^/]+)/instances/(.+)", re.DOTALL)
 # Logging checks that the writer may use this name, which is not true of anything in the payload.
 _SINK_HEARTBEAT = re.compile(
@@ -94,7 +94,7 @@ def parse(data: bytes, source: str, now: datetime | None = None) -> Event | Igno
             return Heartbeat(counts=False, sink=sink[1])
         else:
             parsed = _from_any_form(entry, data)
-        if now and parsed.time and parsed.time > now and parsed.time - now > _MOST_AHEAD:
+        if now and parsed.time and parsed.time > now and parsed.time - now > _MAX_AHEAD:
             raise BrokenEntry("the entry is dated over 5 minutes ahead of this machine's clock")
         return parsed
     except BrokenEntry as error:

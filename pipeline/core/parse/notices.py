@@ -7,7 +7,7 @@ from pipeline.core.model.events import CANCELLED, COMPLETED, ENDED, ONGOING, PEN
 from pipeline.core.parse.dialects import in_camel_case
 from pipeline.core.parse.fields import MAX_FIELD, BrokenEntry, time_or_none
 
-_MOST_REASONS = 10
+_MAX_REASONS = 10
 # Any word that is not here ends the notice.
 _STATUSES = {
     **dict.fromkeys(("PENDING", "SCHEDULED", "RESCHEDULED", "UNKNOWN", "UNSPECIFIED"), PENDING),
@@ -38,7 +38,7 @@ def read_notice(fields: dict[str, Any], message: str = "") -> Notice:
         can_reschedule=_word(fields.get("canReschedule")) == "TRUE",
         window_start=time_or_none(start),
         window_end=time_or_none(end),
-        reasons=tuple(str(reason)[:MAX_FIELD] for reason in reasons[:_MOST_REASONS]),
+        reasons=tuple(str(reason)[:MAX_FIELD] for reason in reasons[:_MAX_REASONS]),
     )
 
 

@@ -19,5 +19,5 @@ From the outside in:
     history.py       a VM's stored events, in pages, and which of them must be read again
     verdicts.py      reads events in order, and gives incidents
     transitions.py   the table of what each event, and silence, does to an incident
-    outlook.py       what a VM's policy predicts at the moment of a failure
+    prediction.py    what a VM's policy predicts at the moment of a failure
 """

@@ -18,13 +18,13 @@ from msgspec import field
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import INSTANT
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.events import Event, Vm
 from pipeline.core.model.incidents import Incident
 from pipeline.core.model.kinds import FAILURES
 from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record
+from pipeline.core.state.machine import INSTANT
+from pipeline.core.state.memory import Memory
 from pipeline.core.track.repeats import last_relevant
 from pipeline.core.track.transitions import Check, after_silence, incident_id
 from pipeline.core.track.verdicts import Bookmark, HostErrors, Position, in_order, read_events
@@ -35,7 +35,7 @@ _KEPT_AT_A_SPLIT = 2  # so that an entry which is only a little late still belon
 _SPARE = timedelta(hours=1)
 
 
-class Page(Record, frozen=True):
+class HistoryPage(Record, frozen=True):
     stored_as = "Page"
 
     events: tuple[Event, ...] = ()
@@ -45,7 +45,7 @@ class Page(Record, frozen=True):
     previous: str | None = None
 
 
-class VmHistory(Page, frozen=True):
+class VmHistory(HistoryPage, frozen=True):
     stored_as = "History"
 
     unread: tuple[Position, Position] | None = None  # from where to where earlier pages have changed
@@ -72,7 +72,7 @@ def with_quiet_event(head: VmHistory, event: Event) -> VmHistory | None:
 @dataclass
 class _PageReading:
     name: str
-    page: Page
+    page: HistoryPage
     start: Bookmark
     incidents: list[Incident]
     checks: dict[datetime, Check]
@@ -118,7 +118,7 @@ class History:
             return
         older, newer = events[:-_KEPT_AT_A_SPLIT], events[-_KEPT_AT_A_SPLIT:]
         older_name = f"{self.path}/{older[-1].id}"
-        self._put(older_name, Page(older, start=page.start, previous=page.previous))
+        self._put(older_name, HistoryPage(older, start=page.start, previous=page.previous))
         self._put(name, replace(page, events=newer, previous=older_name))
         self._mark_unread(in_order(events[0]), in_order(events[-1]))
 
@@ -147,7 +147,7 @@ class History:
             reading.unchecked.add(deadline)
             return None
 
-        def read_page(name: str, page: Page) -> None:
+        def read_page(name: str, page: HistoryPage) -> None:
             nonlocal used
             used, start = {}, reading.end
             settled, reading.end = read_events(start, page.events, check_at, self._rules)
@@ -161,9 +161,9 @@ class History:
                 break
             read_page(name, page)
         read_page(*head)
-        if case := reading.end.case:
-            reading.end = replace(reading.end, case=after_silence(case, as_of, check_at, self._rules))
-            reading.pages[-1].incidents += [reading.end.case.incident] if reading.end.case else []
+        if state := reading.end.state:
+            reading.end = replace(reading.end, state=after_silence(state, as_of, check_at, self._rules))
+            reading.pages[-1].incidents += [reading.end.state.incident] if reading.end.state else []
         return reading
 
     def store(self, reading: Reading, published: Mapping[str, Incident]) -> None:
@@ -178,8 +178,8 @@ class History:
             page = replace(each.page, start=each.start, checks=each.checks, published=kept)
             if each.name == self.path or page != each.page:
                 self._put(each.name, page)
-        case = reading.end.case
-        self.update(unread=None, quiet_after=case.phase_until if case else LONG_AGO)
+        state = reading.end.state
+        self.update(unread=None, quiet_after=state.phase_until if state else LONG_AGO)
 
     def expiry(self, end: Bookmark) -> datetime:
         """When no entry that would be accepted can need the head, given that no incident is open."""
@@ -187,16 +187,16 @@ class History:
         ends = [self.head.events[-1].time if self.head.events else LONG_AGO]
         if end.notice:
             ends.append(last_relevant(end.notice))
-        if end.case and end.case.incident.ended_at:
-            ends.append(end.case.incident.ended_at)
+        if end.state and end.state.incident.ended_at:
+            ends.append(end.state.incident.ended_at)
         if end.host_errors:
             ends.append(end.host_errors[-1].at + timing.repeat_window)
         return max(ends) + timing.late_limit + INSTANT
 
-    def _pages_from(self, position: Position) -> list[tuple[str, Page]]:
+    def _pages_from(self, position: Position) -> list[tuple[str, HistoryPage]]:
         """From the page where `position` belongs up to the head."""
-        pages: list[tuple[str, Page]] = [(self.path, self.head)]
-        while (name := pages[-1][1].previous) and (page := self.memory.get(Page, name)):
+        pages: list[tuple[str, HistoryPage]] = [(self.path, self.head)]
+        while (name := pages[-1][1].previous) and (page := self.memory.get(HistoryPage, name)):
             if in_order(page.events[-1]) < position:
                 break
             pages.append((name, page))
@@ -207,7 +207,7 @@ class History:
             first, last = min(first, unread[0]), max(last, unread[1])
         self.update(unread=(first, last))
 
-    def _put(self, name: str, page: Page) -> None:
+    def _put(self, name: str, page: HistoryPage) -> None:
         if isinstance(page, VmHistory):
             self.head = page
         else:
@@ -216,7 +216,7 @@ class History:
             self.memory.put(name, page, needed_until + self._rules.timing.backlog_limit + _SPARE)
 
 
-def _failures(page: Page) -> Iterator[Event]:
+def _failures(page: HistoryPage) -> Iterator[Event]:
     return (event for event in page.events if event.kind in FAILURES)
 
 

@@ -2,12 +2,12 @@
 
 from datetime import datetime, timedelta
 
-from pipeline.core.machine.base import INSTANT
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.events import Event, Origin
 from pipeline.core.model.record import Record
+from pipeline.core.state.machine import INSTANT
+from pipeline.core.state.memory import Memory
 
-_MOST_IDS = 200
+_MAX_IDS = 200
 
 
 class Seen(Record, frozen=True):
@@ -28,7 +28,7 @@ def first_sight(memory: Memory, event: Event, late_limit: timedelta) -> bool:
     # A listed notice is found again at every listing, until its window is over.
     wake = (last_relevant(event) if event.origin is Origin.LISTING else event.time) + late_limit + INSTANT
     if seen:
-        ids = (*seen.event_ids[-_MOST_IDS:], event.id)
+        ids = (*seen.event_ids[-_MAX_IDS:], event.id)
         memory.put(name, Seen(event.origin, ids), max(wake, memory.wake_of(Seen, name)))
     else:
         memory.put(name, Seen(event.origin, (event.id,)), wake)

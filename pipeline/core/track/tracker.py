@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import INSTANT, Machine, Question, ReadUpTo, Steps, ask_again_at
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.events import Event, Vm
 from pipeline.core.model.incidents import EndReason, Incident, Status
 from pipeline.core.model.kinds import EVIDENCE, FAILURES
 from pipeline.core.model.record import Record
-from pipeline.core.track.history import LONG_AGO, History, Page, Reading, VmHistory, with_quiet_event
+from pipeline.core.state.machine import INSTANT, Machine, Question, ReadUpTo, Steps, ask_again_at
+from pipeline.core.state.memory import Memory
+from pipeline.core.track.history import LONG_AGO, History, HistoryPage, Reading, VmHistory, with_quiet_event
 from pipeline.core.track.repeats import Seen, first_sight
 from pipeline.core.track.transitions import Check, next_turn
 from pipeline.core.track.verdicts import in_order
@@ -27,7 +27,7 @@ _NO_HISTORY = VmHistory(quiet_after=LONG_AGO)
 
 
 class LookUp(Question, frozen=True):
-    """Answered with a `Sighting`, or None."""
+    """Answered with a `VmStatus`, or None."""
 
     vm: Vm
 
@@ -72,7 +72,7 @@ class Tracker(Machine):
 
     name: ClassVar[str] = "track"
     inputs: ClassVar[Any] = Event
-    stores: ClassVar[tuple[type[Record], ...]] = (Seen, Backlog, VmHistory, Page, PolicyRetry)
+    stores: ClassVar[tuple[type[Record], ...]] = (Seen, Backlog, VmHistory, HistoryPage, PolicyRetry)
 
     def key(self, item: Event) -> str:
         return f"{item.vm.zone}/{zlib.crc32(item.vm.name.encode()) % SHARDS}"
@@ -128,7 +128,7 @@ class Tracker(Machine):
         for name, head in memory.all(VmHistory):
             history = History(memory, name, head, self.rules, now)
             yield from _publish(history, history.read(head.judged_at), now, unwatched=True)
-        for kind in (VmHistory, Page, PolicyRetry):
+        for kind in (VmHistory, HistoryPage, PolicyRetry):
             for name, _ in memory.all(kind):
                 memory.drop(kind, name)
 
@@ -187,9 +187,9 @@ class Tracker(Machine):
             history.memory.drop(VmHistory, history.path)
 
     def _next_wake(self, history: History, reading: Reading, now: datetime) -> datetime | None:
-        case = reading.end.case
-        if case and case.incident.open:
-            turn = next_turn(case.incident, self.rules)
+        state = reading.end.state
+        if state and state.incident.open:
+            turn = next_turn(state.incident, self.rules)
             return turn if turn > now else ask_again_at(history.head.judged_at, now)
         expiry = history.expiry(reading.end)
         return expiry if expiry > now else None
@@ -225,7 +225,7 @@ def _publish(
 
 def _to_look_up(reading: Reading) -> Incident | None:
     """The latest incident, if it has missed its deadline and nobody has looked at the VM since."""
-    latest = reading.end.case.incident if reading.end.case else None
+    latest = reading.end.state.incident if reading.end.state else None
     if not latest or latest.deadline not in reading.unchecked:
         return None
     return latest if latest.status is Status.OVERDUE or latest.end_reason is EndReason.UNCONFIRMED else None

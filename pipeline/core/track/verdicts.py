@@ -7,30 +7,31 @@ any place where a bookmark was kept, and the result cannot depend on the order i
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
+from msgspec import field
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import INSTANT
 from pipeline.core.model.events import Event, Notice, Vm
 from pipeline.core.model.incidents import Incident
 from pipeline.core.model.kinds import FAILURES, Kind
 from pipeline.core.model.record import Record
+from pipeline.core.state.machine import INSTANT
 from pipeline.core.track.transitions import (
-    Case,
     Check,
     CheckAt,
+    IncidentState,
     Phase,
     after_event,
     after_silence,
     join,
-    open_case,
+    open_incident,
     same_vm,
 )
 
 Position = tuple[datetime, tuple[int, str]]
 
 _RANKS = {Kind.UPCOMING_MAINTENANCE: 0, **dict.fromkeys(FAILURES, 1)}
-_MOST_SINGLE_ERRORS = 20
+_MAX_SINGLE_ERRORS = 20
 
 
 class HostErrors(Record, frozen=True):
@@ -40,7 +41,7 @@ class HostErrors(Record, frozen=True):
 
 
 class Bookmark(Record, frozen=True):
-    case: Case | None = None  # the latest incident, until it is settled
+    state: IncidentState | None = field(default=None, name="case")  # the latest incident, until it is settled
     notice: Event | None = None  # the latest one
     host_errors: tuple[HostErrors, ...] = ()  # those that opened an incident within `repeat_window`
 
@@ -54,24 +55,24 @@ def read_events(
     start: Bookmark, events: Sequence[Event], check_at: CheckAt, rules: Rules
 ) -> tuple[list[Incident], Bookmark]:
     """Gives the incidents that no later event can change, and the bookmark after the last event."""
-    case, notice, errors, settled = start.case, start.notice, start.host_errors, []
+    state, notice, errors, settled = start.state, start.notice, start.host_errors, []
     for event in events:
-        if case:
-            case = after_silence(case, event.time - INSTANT, check_at, rules)
-            if not case.phase_until or event.time <= case.phase_until:
-                case = after_event(case, event, rules)
-            if case.phase_until and (event.kind in FAILURES or event.time > case.phase_until):
-                settled.append(case.incident)
-                case = None
+        if state:
+            state = after_silence(state, event.time - INSTANT, check_at, rules)
+            if not state.phase_until or event.time <= state.phase_until:
+                state = after_event(state, event, rules)
+            if state.phase_until and (event.kind in FAILURES or event.time > state.phase_until):
+                settled.append(state.incident)
+                state = None
         if event.notice:
             notice = event
-        elif event.kind in FAILURES and case and case.phase is Phase.OPEN:
-            case = join(case, event, _standing(notice, event, rules), rules)
+        elif event.kind in FAILURES and state and state.phase is Phase.OPEN:
+            state = join(state, event, _standing(notice, event, rules), rules)
         elif event.kind in FAILURES:
             errors = _recent_errors(errors, event, rules)
-            case = open_case(event, _standing(notice, event, rules), rules)
-            case = case.revised(recent_host_errors=sum(each.count for each in errors))
-    return settled, Bookmark(case, notice, errors)
+            state = open_incident(event, _standing(notice, event, rules), rules)
+            state = state.revised(recent_host_errors=sum(each.count for each in errors))
+    return settled, Bookmark(state, notice, errors)
 
 
 def incidents_of(
@@ -79,7 +80,7 @@ def incidents_of(
 ) -> list[Incident]:
     """For a whole history at once. `events` are in order, and `checks` are by deadline."""
     settled, end = read_events(Bookmark(), events, checks.get, rules)
-    return [*settled, after_silence(end.case, now, checks.get, rules).incident] if end.case else settled
+    return [*settled, after_silence(end.state, now, checks.get, rules).incident] if end.state else settled
 
 
 def _standing(announced: Event | None, failure: Event, rules: Rules) -> Notice | None:
@@ -96,7 +97,7 @@ def _recent_errors(errors: Sequence[HostErrors], failure: Event, rules: Rules) -
     recent = [each for each in errors if each.at >= since and _is_of(each, vm)]
     if failure.kind is not Kind.HOST_ERROR:
         return tuple(recent)
-    if len(recent) > _MOST_SINGLE_ERRORS and recent[-1].at.date() == failure.time.date():
+    if len(recent) > _MAX_SINGLE_ERRORS and recent[-1].at.date() == failure.time.date():
         return (*recent[:-1], replace(recent[-1], at=failure.time, count=recent[-1].count + 1))
     return (*recent, HostErrors(failure.time, vm.id))
 

@@ -15,7 +15,7 @@ _TIMEOUT_SECONDS = 10
 log = logging.getLogger(__name__)
 
 
-class Heartbeat:
+class HeartbeatSender:
     def __init__(self) -> None:
         self._secrets, self._due, self._fault = Secrets(), 0.0, ""
         self._call: threading.Thread | None = None

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import steps
+from pipeline.core.alerts.first_start import is_news
+from pipeline.core.alerts.watchdog import Watchdog, WatchdogAlert
 from pipeline.core.deliver.outbox import NextAttempt, Queued
 from pipeline.core.errors import InputError
-from pipeline.core.machine.base import Question, ReadUpTo
 from pipeline.core.model.coverage import Coverage
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event
@@ -24,12 +25,11 @@ from pipeline.core.model.incidents import Incident
 from pipeline.core.model.messages import Delivery
 from pipeline.core.model.record import Record, stable_id
 from pipeline.core.parse import entries
-from pipeline.core.watch.first_start import is_news
-from pipeline.core.watch.open_incidents import OpenIncident, OpenIncidents
-from pipeline.core.watch.watchdog import Watchdog, WatchdogAlert
-from pipeline.embedded.host import Host
+from pipeline.core.state.machine import Question, ReadUpTo
+from pipeline.core.track.open_incidents import OpenIncident, OpenIncidents
+from pipeline.embedded.flow import Flow
 from pipeline.embedded.stage import Round, Stage
-from pipeline.embedded.watch.heartbeat import Heartbeat
+from pipeline.embedded.watch.heartbeat import HeartbeatSender
 from pipeline.embedded.watch.metrics import Metrics
 from pipeline.embedded.watch.progress import Progress
 from pipeline.embedded.watch.rows import FolderWriter, Uploader
@@ -41,7 +41,7 @@ from pipeline.sources.config import SettingsWatcher
 from pipeline.sources.feed import Feed, Reading
 from pipeline.tables.destination import DatasetId
 
-_MOST_READINGS_IN_A_ROUND = 1000
+_MAX_READINGS_IN_A_ROUND = 1000
 _LONGEST_WAIT_SECONDS = 5.0
 _FIRST_ANSWER = timedelta(seconds=20)  # how long timers wait, at a start, for every source to answer
 _ONCE_SECONDS, _STOP_SECONDS = 40, 3  # the time left for sending, with --once and after a signal
@@ -63,15 +63,15 @@ class Watch:
         self._inbox: queue.SimpleQueue[Reading | None] = queue.SimpleQueue()
         self._stopping, self._list_at = False, _NEVER
         self._sending = SendAfterCommit(Sender(settings), self._nudge)
-        self._host = Host(
+        self._flow = Flow(
             self._rules, settings, ask=self._ask, send=self._sending.answer, success=Delivery.SENT
         )
         self._watchdog = Stage(Watchdog(self._rules.timing), self._ask)
         self._open = Stage(OpenIncidents(), self._ask)
-        self._stages = (*self._host.stages, self._watchdog, self._open)
+        self._stages = (*self._flow.stages, self._watchdog, self._open)
         self.progress = Progress(feed, state.load(self._stages), self._started)
         self.metrics = Metrics(self._open.driver("").memory, self.progress)
-        self._folder, self._heartbeat = FolderWriter(out, state), Heartbeat()
+        self._folder, self._heartbeat = FolderWriter(out, state), HeartbeatSender()
         self._uploader = Uploader(dataset, state, self._nudge) if dataset else None
 
     def run(self, on_first_read: Callable[[], None]) -> None:
@@ -152,7 +152,7 @@ class Watch:
             events += notices
         # A project's first reading is its whole past week, so nothing need wait for more of that.
         caught_up = caught_up or any(each.history_since for each in readings)
-        outputs = self._host.run(events, Round(now if wake else _NEVER, now, caught_up), self._is_news)
+        outputs = self._flow.run(events, Round(now if wake else _NEVER, now, caught_up), self._is_news)
         return [each for each in inputs if not isinstance(each, Event)] + outputs
 
     def _is_news(self, record: Record) -> bool:
@@ -184,7 +184,7 @@ class Watch:
         messages = [
             m for each in alerts if isinstance(each, WatchdogAlert) for m in watchdog_messages(each, config)
         ]
-        return alerts + self._host.outbox.run(messages, Round(now, now, caught_up=True))
+        return alerts + self._flow.outbox.run(messages, Round(now, now, caught_up=True))
 
     def _report(self, records: list[Record], now: datetime) -> None:
         for record in records:
@@ -209,7 +209,7 @@ class Watch:
             return True
         # A message that only waits out its receiver's pace, or a first retry, is worth staying for.
         soon = datetime.now(UTC) + timedelta(seconds=2.5)
-        memories = (driver.memory for driver in self._host.outbox.drivers.values())
+        memories = (driver.memory for driver in self._flow.outbox.drivers.values())
         return not self._stopping and any(
             each.count(Queued) and each.get(NextAttempt) and each.wake_of(NextAttempt, "") < soon
             for each in memories
@@ -217,12 +217,12 @@ class Watch:
 
     def _wait(self, longest: float) -> list[Reading]:
         """Until there is a reading or a nudge, or a record is due."""
-        if wake := self._host.next_wake():
+        if wake := self._flow.next_wake():
             longest = min(longest, max((wake - datetime.now(UTC)).total_seconds(), 0.05))
         taken: list[Reading | None] = []
         try:
             taken.append(self._inbox.get(timeout=longest))
-            while len(taken) < _MOST_READINGS_IN_A_ROUND:
+            while len(taken) < _MAX_READINGS_IN_A_ROUND:
                 taken.append(self._inbox.get_nowait())
         except queue.Empty:
             pass

@@ -17,13 +17,13 @@ from prometheus_client.registry import Collector
 
 from pipeline.core.deliver.outbox import Delivered
 from pipeline.core.errors import InputError
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event
 from pipeline.core.model.incidents import Incident, Status
 from pipeline.core.model.kinds import FAILURES, Kind
 from pipeline.core.model.record import Record
-from pipeline.core.watch.open_incidents import OpenIncident
+from pipeline.core.state.memory import Memory
+from pipeline.core.track.open_incidents import OpenIncident
 from pipeline.embedded.watch.progress import Progress
 
 _STALLED_SECONDS = 60  # a round runs every few seconds

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from pipeline.core.alerts.watchdog import SourceState, SourceStates
 from pipeline.core.model.coverage import Coverage
-from pipeline.core.watch.watchdog import SourceState, SourceStates
 from pipeline.sources.feed import Feed, Position, Reading
 
 _COVER_EVERY = timedelta(minutes=1)

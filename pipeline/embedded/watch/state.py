@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from pipeline.core.errors import InputError
-from pipeline.core.machine.stored import VERSION, Change, change_of, restore, stored_types
+from pipeline.core.state.stored import VERSION, Change, change_of, restore, stored_types
 from pipeline.embedded.stage import Stage
 from pipeline.sources.feed import Position
 

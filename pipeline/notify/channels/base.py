@@ -37,13 +37,13 @@ class Channel(ABC, Generic[C]):
 
     @staticmethod
     def check_templates(templates: Templates, message: Message) -> None:
-        """Raises TemplateFault unless this channel's templates make something valid of the message."""
+        """Raises TemplateError unless this channel's templates make something valid of the message."""
         return
 
     def send(self, send: Send) -> Outcome:
         """Never raises. The outcome's progress includes what the send came with."""
         with Deadline(deadline.SECONDS) as limit:
-            outcome = self._attempt_or_fault(send, limit)
+            outcome = self._attempt_or_error(send, limit)
         if outcome.result is not Result.SENT and not limit.seconds_left:
             # A reply that was cut short can look like any fault, even a final one.
             outcome = replace(outcome, result=Result.RETRY, reason=deadline.overrun_reason())
@@ -52,7 +52,7 @@ class Channel(ABC, Generic[C]):
             outcome = replace(outcome, result=Result.RETRY, reason=reason)
         return replace(outcome, progress=tuple(dict.fromkeys(send.progress + outcome.progress)))
 
-    def _attempt_or_fault(self, send: Send, limit: Deadline) -> Outcome:
+    def _attempt_or_error(self, send: Send, limit: Deadline) -> Outcome:
         try:
             return self.attempt(send, limit)
         except SecretUnavailable as error:

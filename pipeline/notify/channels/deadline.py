@@ -11,7 +11,7 @@ import threading
 import time
 from typing import Self
 
-from pipeline.notify.channels import faults
+from pipeline.notify.channels import errors
 
 SECONDS: float = 30  # for a whole attempt
 
@@ -27,7 +27,7 @@ class Deadline:
 
     def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds
-        self._first_timeout = min(self._end, time.monotonic() + faults.TIMEOUT)
+        self._first_timeout = min(self._end, time.monotonic() + errors.TIMEOUT)
         self._lock = threading.Lock()
         self._sockets: list[socket.socket] = []
         self._timer = threading.Timer(seconds, self._cut)
@@ -61,7 +61,7 @@ class Deadline:
     def _connect(self, ip: str, port: int) -> socket.socket:
         if not (left := self.seconds_left):
             raise TimeoutError
-        connection = socket.create_connection((ip, port), min(faults.TIMEOUT, left))
+        connection = socket.create_connection((ip, port), min(errors.TIMEOUT, left))
         with self._lock:
             if not self.seconds_left:
                 connection.close()

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from pipeline.core.config.receivers import EmailReceiver
 from pipeline.core.model.messages import Message, Outcome, Result, Send
 from pipeline.core.text import one_line
-from pipeline.notify.channels import email_message, faults
+from pipeline.notify.channels import email_message, errors
 from pipeline.notify.channels.base import Channel
 from pipeline.notify.channels.deadline import Deadline
 from pipeline.notify.secrets import Secrets
@@ -70,11 +70,11 @@ def _send_mail(
             return Outcome(_result(error.smtp_code), f"{SERVICE} answered {_quote(*reply, secrets)}")
         refusals = dict.fromkeys(waiting, reply)  # others may have it already
     except smtplib.SMTPServerDisconnected as error:
-        return faults.network_fault(SERVICE, error.__context__ or error)
+        return errors.network_error(SERVICE, error.__context__ or error)
     except smtplib.SMTPException as error:  # smtplib's own words: no STARTTLS, AUTH or SMTPUTF8 on offer
         return Outcome(Result.GIVE_UP, f"{SERVICE} cannot be used: {secrets.redact(str(error))}")
     except OSError as error:
-        return faults.network_fault(SERVICE, error)
+        return errors.network_error(SERVICE, error)
     return _outcome(send, thread, accepted, refusals, secrets)
 
 

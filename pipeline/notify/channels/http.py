@@ -12,7 +12,7 @@ from urllib.parse import unquote, urlsplit
 from urllib.request import AbstractHTTPHandler, OpenerDirector, ProxyHandler, Request
 
 from pipeline.core.model.messages import Outcome, Result
-from pipeline.notify.channels import faults
+from pipeline.notify.channels import errors
 from pipeline.notify.channels.deadline import Deadline
 
 NETWORK_ERRORS = (OSError, HTTPException)
@@ -32,9 +32,9 @@ def post(service: str, url: str, body: bytes, deadline: Deadline, token: str = "
         with _open(url, body, deadline, token) as reply:
             if 200 <= reply.status < 300:
                 return Outcome(Result.SENT)
-            return faults.http_fault(service, reply.status, reply.getheaders())
+            return errors.http_error(service, reply.status, reply.getheaders())
     except NETWORK_ERRORS as error:
-        return faults.network_fault(service, error)
+        return errors.network_error(service, error)
 
 
 def exchange(url: str, body: bytes, deadline: Deadline, token: str = "") -> Reply:

@@ -12,7 +12,7 @@ from pipeline.notify.wording.limits import ROOMY, abridge, clip
 VERSION = 1
 
 _LONGEST_VALUE = 1000  # Pub/Sub allows an attribute 1,024 bytes; no real name or label comes near
-_LONGEST_LABEL, _MOST_LABELS = 200, 64  # Compute Engine allows 63 characters, and 64 labels
+_LONGEST_LABEL, _MAX_LABELS = 200, 64  # Compute Engine allows 63 characters, and 64 labels
 
 
 def payload(message: Message, room: int = ROOMY) -> dict[str, Any]:
@@ -85,7 +85,7 @@ def shared_labels(message: Message) -> dict[str, str]:
     """The labels that every VM in the message has."""
     vms = _all_vms(message)
     shared = set.intersection(*(set(vm.labels.items()) for vm in vms)) if vms else set()
-    return {_label(key): _label(value) for key, value in sorted(shared)[:_MOST_LABELS]}
+    return {_label(key): _label(value) for key, value in sorted(shared)[:_MAX_LABELS]}
 
 
 def template_variables(message: Message, room: int = ROOMY) -> dict[str, Any]:

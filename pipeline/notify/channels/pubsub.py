@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.core.config.receivers import PubSubReceiver
 from pipeline.core.model.messages import Outcome, Result, Send
 from pipeline.core.text import excerpt
-from pipeline.notify.channels import faults, payload
+from pipeline.notify.channels import errors, payload
 from pipeline.notify.channels.base import Channel
 from pipeline.notify.channels.deadline import Deadline
 from pipeline.sources import google_api
@@ -20,9 +20,9 @@ class PubSub(Channel[PubSubReceiver]):
 
         client, topic = _publisher(os.environ.get("PUBSUB_EMULATOR_HOST")), self.config.topic
         # gRPC opens its own sockets, but its timeout covers the whole call.
-        timeout = min(faults.TIMEOUT, deadline.seconds_left)
+        timeout = min(errors.TIMEOUT, deadline.seconds_left)
         if not timeout:
-            return faults.network_fault("Pub/Sub", TimeoutError())
+            return errors.network_error("Pub/Sub", TimeoutError())
         try:
             published = client.publish(
                 topic, payload.body(send), retry=None, timeout=timeout, **payload.attributes(send)
@@ -34,7 +34,7 @@ class PubSub(Channel[PubSubReceiver]):
             result = Result.GIVE_UP if isinstance(error, NotFound | Forbidden | BadRequest) else Result.RETRY
             return Outcome(result, f"{topic}: {type(error).__name__}: {excerpt(error.message)}")
         except TimeoutError as error:
-            return faults.network_fault("Pub/Sub", error)
+            return errors.network_error("Pub/Sub", error)
         return Outcome(Result.SENT)
 
 

@@ -34,6 +34,6 @@ def open_channel(receiver: Receiver, templates: Templates) -> Channel[Any]:
 
 
 def check_templates(templates: Templates, message: Message) -> None:
-    """Raises TemplateFault unless every channel's templates make something valid of the message."""
+    """Raises TemplateError unless every channel's templates make something valid of the message."""
     for channel in CHANNELS.values():
         channel.check_templates(templates, message)

@@ -4,11 +4,11 @@ import json
 
 from pipeline.core.config.receivers import SlackReceiver
 from pipeline.core.model.messages import Message, Outcome, Result, Send
-from pipeline.notify.channels import faults, http, slack_message
+from pipeline.notify.channels import errors, http, slack_message
 from pipeline.notify.channels.base import Channel
 from pipeline.notify.channels.deadline import Deadline
 from pipeline.notify.channels.slack_bot import BotAttempt
-from pipeline.notify.channels.slack_faults import AS_TEXT, SERVICE, error_code, refusal
+from pipeline.notify.channels.slack_errors import AS_TEXT, SERVICE, error_code, refusal
 from pipeline.notify.wording.templating import Templates
 
 
@@ -39,7 +39,7 @@ class Slack(Channel[SlackReceiver]):
         try:
             reply = http.exchange(self.secrets.url(url_ref), body, deadline)
         except http.NETWORK_ERRORS as error:
-            return faults.network_fault(SERVICE, error)
+            return errors.network_error(SERVICE, error)
         if reply.status >= 400:
             return refusal(send, reply.status, reply.headers, error_code(reply.text, self.secrets))
         if reply.status >= 300 or reply.text.lstrip().startswith("<"):

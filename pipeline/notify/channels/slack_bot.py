@@ -7,9 +7,9 @@ import msgspec
 
 from pipeline.core.config.receivers import SlackReceiver
 from pipeline.core.model.messages import Outcome, Result, Send
-from pipeline.notify.channels import faults, http, slack_message
+from pipeline.notify.channels import errors, http, slack_message
 from pipeline.notify.channels.deadline import Deadline
-from pipeline.notify.channels.slack_faults import AS_TEXT, SERVICE, error_code, refusal
+from pipeline.notify.channels.slack_errors import AS_TEXT, SERVICE, error_code, refusal
 from pipeline.notify.secrets import Secrets
 from pipeline.notify.wording.limits import abridge
 from pipeline.notify.wording.templating import Templates
@@ -106,7 +106,7 @@ class BotAttempt:
         try:
             reply = http.exchange(f"{self._api_url}/{method}", body, self._deadline, self._token)
         except http.NETWORK_ERRORS as error:
-            raise _Refused(faults.network_fault(SERVICE, error)) from None
+            raise _Refused(errors.network_error(SERVICE, error)) from None
         answer = _json_object(reply.text)
         if reply.status == 200 and answer.get("ok"):
             return answer

@@ -11,14 +11,14 @@ from pipeline.core.model.messages import Message
 from pipeline.core.text import one_line
 from pipeline.notify.channels.payload import template_variables
 from pipeline.notify.wording.limits import CHAT_ROOM, abridge, clip
-from pipeline.notify.wording.templating import TemplateFault, Templates
+from pipeline.notify.wording.templating import TemplateError, Templates
 
 TEMPLATE = "slack/message.json.j2"
 
-_MOST_BLOCKS = 49  # Slack takes 50, and one is kept for mentions
-_MOST_JSON = 11_500  # undocumented: Slack answers msg_blocks_too_long at about 13,000 characters
-_MOST_TEXT = 4_000  # for an edit
-_MOST_MENTIONS = 20
+_MAX_BLOCKS = 49  # Slack takes 50, and one is kept for mentions
+_MAX_JSON = 11_500  # undocumented: Slack answers msg_blocks_too_long at about 13,000 characters
+_MAX_TEXT = 4_000  # for an edit
+_MAX_MENTIONS = 20
 
 _MENTIONS = (
     (re.compile(r"@(here|channel)|<!(here|channel)>"), "<!{}>"),
@@ -49,8 +49,8 @@ def rich(
 def plain(message: Message, *, mention: bool) -> dict[str, Any]:
     """For when Slack has refused the blocks."""
     mentions = _mentions(message) if mention else ""
-    room = _MOST_TEXT
-    while len(text := f"{_escape(abridge(message.wording, room).text)}\n{mentions}".rstrip()) > _MOST_TEXT:
+    room = _MAX_TEXT
+    while len(text := f"{_escape(abridge(message.wording, room).text)}\n{mentions}".rstrip()) > _MAX_TEXT:
         if (room := room // 2) < 100:
             text = f"{_escape(abridge(message.wording).title)}\n{mentions}".rstrip()
             break
@@ -62,7 +62,7 @@ def _escape(text: str) -> str:
 
 
 def _mentions(message: Message) -> str:
-    return " ".join(dict.fromkeys(map(_mention, message.mentions[:_MOST_MENTIONS])))
+    return " ".join(dict.fromkeys(map(_mention, message.mentions[:_MAX_MENTIONS])))
 
 
 def _mention(name: str) -> str:
@@ -77,18 +77,18 @@ def _parse(rendered: str) -> list[dict[str, Any]]:
     try:
         document = json.loads(marked, object_hook=_restore_marks)
     except json.JSONDecodeError as error:
-        raise TemplateFault.not_json(TEMPLATE, error) from error
+        raise TemplateError.not_json(TEMPLATE, error) from error
     blocks = document.get("blocks") if isinstance(document, dict) else None
-    if not isinstance(blocks, list) or not 1 <= len(blocks) <= _MOST_BLOCKS:
-        raise TemplateFault(TEMPLATE, f'its output must be {{"blocks": [...]}}, with 1 to {_MOST_BLOCKS}')
-    if len(json.dumps(blocks, separators=(",", ":"))) > _MOST_JSON:
-        raise TemplateFault(TEMPLATE, f"its blocks are longer than {_MOST_JSON:,} characters")
+    if not isinstance(blocks, list) or not 1 <= len(blocks) <= _MAX_BLOCKS:
+        raise TemplateError(TEMPLATE, f'its output must be {{"blocks": [...]}}, with 1 to {_MAX_BLOCKS}')
+    if len(json.dumps(blocks, separators=(",", ":"))) > _MAX_JSON:
+        raise TemplateError(TEMPLATE, f"its blocks are longer than {_MAX_JSON:,} characters")
     try:
         for block in Block.parse_all(blocks):
             if block is not None:  # None: a type newer than the SDK, for Slack to judge
                 block.to_dict()
     except Exception as error:  # the SDK meets a malformed block with any kind of error
-        raise TemplateFault(TEMPLATE, f"Slack would refuse a block: {error}") from error
+        raise TemplateError(TEMPLATE, f"Slack would refuse a block: {error}") from error
     return blocks
 
 

@@ -8,7 +8,7 @@ from pipeline.notify.channels import http, payload
 from pipeline.notify.channels.base import Channel
 from pipeline.notify.channels.deadline import Deadline
 from pipeline.notify.wording.limits import CHAT_ROOM
-from pipeline.notify.wording.templating import TemplateFault, Templates, overridable_names
+from pipeline.notify.wording.templating import TemplateError, Templates, overridable_names
 
 
 class Webhook(Channel[WebhookReceiver]):
@@ -18,7 +18,7 @@ class Webhook(Channel[WebhookReceiver]):
     def attempt(self, send: Send, deadline: Deadline) -> Outcome:
         try:
             body = self._body(send)
-        except TemplateFault as fault:
+        except TemplateError as fault:
             # Templates are reloaded, so the message can still go out once its author has mended this one.
             return Outcome(Result.RETRY, str(fault))
         token = self.secrets.token(self.config.token) if self.config.token else ""
@@ -48,4 +48,4 @@ def _render(templates: Templates, name: str, send: Send) -> bytes:
     try:
         return json.dumps(json.loads(text), separators=(",", ":")).encode()
     except json.JSONDecodeError as error:
-        raise TemplateFault.not_json(name, error) from error
+        raise TemplateError.not_json(name, error) from error

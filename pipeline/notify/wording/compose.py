@@ -11,16 +11,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Config
-from pipeline.core.deliver.routing import Copy, copies, receivers_left_out
+from pipeline.core.deliver.routing import RoutedAlert, copies, receivers_left_out
 from pipeline.core.model.alerts import Alert, Member
 from pipeline.core.model.messages import AffectedVm, AlertKind, Link, Message, State, Step, Wording
 from pipeline.core.text import first_few, one_line
 from pipeline.notify.wording.commands import vm_links, zone_links
 from pipeline.notify.wording.facts import facts_of
 from pipeline.notify.wording.phrases import by_urgency
-from pipeline.notify.wording.templating import TemplateFault, Templates
+from pipeline.notify.wording.templating import TemplateError, Templates
 
-_MOST_INSTANCE_NAMES, _MOST_VMS, _MOST_RUNBOOKS = 10_000, 500, 3
+_MAX_INSTANCE_NAMES, _MAX_VMS, _MAX_RUNBOOKS = 10_000, 500, 3
 _COULD_NOT_WORD = "A fault in hostwatch kept this alert from being worded: see the dead_letters table."
 # Line breaks, terminal escapes, and the marks that turn the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -29,7 +29,7 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 def messages_for(alert: Alert, config: Config, templates: Templates) -> list[Message]:
     """Every receiver's message. A user's template that fails gives way to the built-in one."""
 
-    def worded(copy: Copy) -> Message:
+    def worded(copy: RoutedAlert) -> Message:
         return templates.with_fallback(lambda each: compose(copy, each, config))
 
     return _for_each_receiver(alert, config, worded)
@@ -38,7 +38,7 @@ def messages_for(alert: Alert, config: Config, templates: Templates) -> list[Mes
 def bare_messages(alert: Alert, config: Config) -> list[Message]:
     """For an alert that a fault has kept from being worded. It still fires and resolves."""
 
-    def bare(copy: Copy) -> Message:
+    def bare(copy: RoutedAlert) -> Message:
         names = one_line(first_few([member.vm.name for member in copy.members]))
         lines = [f"{alert.kind} in {one_line(alert.zone)}: {names}", "", _COULD_NOT_WORD]
         return _message(copy, copy.members, lines, [])
@@ -46,27 +46,29 @@ def bare_messages(alert: Alert, config: Config) -> list[Message]:
     return _for_each_receiver(alert, config, bare)
 
 
-def _for_each_receiver(alert: Alert, config: Config, worded: Callable[[Copy], Message]) -> list[Message]:
+def _for_each_receiver(
+    alert: Alert, config: Config, worded: Callable[[RoutedAlert], Message]
+) -> list[Message]:
     routed = copies(alert, config)
     messages = list(map(worded, routed))
     if others := receivers_left_out(alert, routed, config):
         whole = len(routed[0].members) == len(alert.members)
-        ending = messages[0] if whole else worded(Copy(alert, None, members=list(alert.members)))
+        ending = messages[0] if whole else worded(RoutedAlert(alert, None, members=list(alert.members)))
         messages += [
             replace(ending, receiver=name, withheld=None, only_if_heard=True, mentions=()) for name in others
         ]
     return messages
 
 
-def compose(copy: Copy, templates: Templates, config: Config) -> Message:
+def compose(copy: RoutedAlert, templates: Templates, config: Config) -> Message:
     alert, vms = copy.alert, by_urgency(copy.members)
     links = vm_links(vms[0]) if len(vms) == 1 else zone_links(vms[0])
-    links += [Link("Runbook", url) for url in copy.runbooks[:_MOST_RUNBOOKS]]
+    links += [Link("Runbook", url) for url in copy.runbooks[:_MAX_RUNBOOKS]]
     name = _template_for(alert)
     text = templates.render(name, **_on_one_line(facts_of(copy, vms, config)))
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if not lines:
-        raise TemplateFault(name, "it gives no text")
+        raise TemplateError(name, "it gives no text")
     return _message(copy, vms, lines, links)
 
 
@@ -78,7 +80,9 @@ def _template_for(alert: Alert) -> str:
     return f"text/{alert.kind}.j2"
 
 
-def _message(copy: Copy, vms: Sequence[Member], lines: Sequence[str], links: Sequence[Link]) -> Message:
+def _message(
+    copy: RoutedAlert, vms: Sequence[Member], lines: Sequence[str], links: Sequence[Link]
+) -> Message:
     alert, simulated = copy.alert, all(member.simulated for member in vms)
     heading = (copy.state if copy.state is State.RESOLVED else copy.severity).upper()
     return Message(
@@ -93,8 +97,8 @@ def _message(copy: Copy, vms: Sequence[Member], lines: Sequence[str], links: Seq
         wording=_wording(f"{heading}  {'[SIMULATED] ' if simulated else ''}{lines[0]}", lines[1:], links),
         project_ids=tuple(sorted({member.vm.project for member in vms})),
         vm_count=len(vms),
-        instance_names=tuple(member.vm.name for member in vms[:_MOST_INSTANCE_NAMES]),
-        vms=tuple(map(_affected, vms[:_MOST_VMS])),
+        instance_names=tuple(member.vm.name for member in vms[:_MAX_INSTANCE_NAMES]),
+        vms=tuple(map(_affected, vms[:_MAX_VMS])),
         mentions=copy.mentions,
         simulated=simulated,
         withheld=copy.withheld,

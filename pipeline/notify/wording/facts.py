@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from pipeline.core.config.schema import Config
-from pipeline.core.deliver.routing import Copy
+from pipeline.core.deliver.routing import RoutedAlert
 from pipeline.core.model.alerts import GroupDown, Member
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind, State
@@ -12,12 +12,12 @@ from pipeline.core.text import first_few
 from pipeline.notify.wording.commands import inspect_commands, start_commands
 from pipeline.notify.wording.digest import digest_facts
 from pipeline.notify.wording.notice import notice_facts
-from pipeline.notify.wording.phrases import MOST_GROUPS, Facts, Phrases, span
+from pipeline.notify.wording.phrases import MAX_GROUPS, Facts, Phrases, span
 from pipeline.notify.wording.storm import storm_facts
 from pipeline.notify.wording.vm import vm_facts
 
 
-def facts_of(copy: Copy, vms: Sequence[Member], config: Config) -> Facts:
+def facts_of(copy: RoutedAlert, vms: Sequence[Member], config: Config) -> Facts:
     """`vms` is `by_urgency(copy.members)`."""
     alert, say = copy.alert, Phrases(copy, vms, config.label_keys)
     groups = _groups(vms)
@@ -98,4 +98,4 @@ def _groups(vms: Sequence[Member]) -> list[Facts]:
         label = f"{project}/{name}" if namesakes[name] > 1 else name
         found.append((label, len(each), max(each) if max(each) >= len(each) else None))
     found.sort(key=lambda each: (-(each[1] / each[2] if each[2] else 0), -each[1]))
-    return [{"name": name, "vms": count, "size": size} for name, count, size in found[:MOST_GROUPS]]
+    return [{"name": name, "vms": count, "size": size} for name, count, size in found[:MAX_GROUPS]]

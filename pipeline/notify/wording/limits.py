@@ -9,7 +9,7 @@ from pipeline.core.text import UNPRINTABLE, one_line
 
 _WEB_ADDRESS = re.compile(r"https?://[^\s<>]+")
 
-_MOST_LINES = 60
+_MAX_LINES = 60
 _MARKUP = 200  # what wraps one step or link
 ROOMY = 40_000  # for channels with no limit of their own; Gmail hides the end of a mail over 100 kB
 CHAT_ROOM = 9_000  # fits a message in Slack, Google Chat or Teams, with its markup
@@ -34,7 +34,7 @@ def abridge(wording: Wording, room: int = ROOMY) -> Wording:
     """Long text is cut. A command or link is whole or absent, since half of one does something else."""
     title = clip(one_line(wording.title), 400)
     subtitle = clip(one_line(wording.subtitle), 600)
-    lines = _share(wording.lines[:_MOST_LINES], room // 2)
+    lines = _share(wording.lines[:_MAX_LINES], room // 2)
     room -= sum(map(size, (title, subtitle, *lines)))
 
     steps = []
@@ -49,7 +49,7 @@ def abridge(wording: Wording, room: int = ROOMY) -> Wording:
             links.append(Link(label, link.url))
             room -= cost
 
-    if len(steps) < len(wording.steps) or len(wording.lines) > _MOST_LINES:
+    if len(steps) < len(wording.steps) or len(wording.lines) > _MAX_LINES:
         lines.append("Some of this alert was too long to show. The alerts table has all of it.")
     return Wording(title, subtitle, tuple(lines), tuple(steps), tuple(links))
 

@@ -9,8 +9,8 @@ from operator import itemgetter
 from pipeline.core.model.alerts import Alert, Member, standing_windows
 from pipeline.core.model.events import ONGOING, PENDING, Notice
 from pipeline.core.model.policy import Policy
+from pipeline.core.rules.overlap import most_at_once, overlaps_most
 from pipeline.core.text import first_few
-from pipeline.core.watch.overlap import most_at_once, overlaps_most
 from pipeline.notify.wording.commands import drain_commands, early_maintenance_commands, resume_commands
 from pipeline.notify.wording.phrases import Facts, Phrases, span
 

@@ -7,19 +7,19 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
-from pipeline.core.deliver.routing import Copy
+from pipeline.core.deliver.routing import RoutedAlert
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.kinds import Kind
 from pipeline.core.times import format_duration
 
-MOST_NAMES = 10
-MOST_GROUPS = 3
+MAX_NAMES = 10
+MAX_GROUPS = 3
 _DIGITS = re.compile(r"\d+")
 Facts = dict[str, Any]
 
 
 class Phrases:
-    def __init__(self, copy: Copy, vms: Sequence[Member], label_keys: Sequence[str] = ()) -> None:
+    def __init__(self, copy: RoutedAlert, vms: Sequence[Member], label_keys: Sequence[str] = ()) -> None:
         self.label_keys = label_keys  # those that the config matches on
         self.now = copy.alert.created_at
         self.since = min(member.at for member in copy.members)
@@ -35,11 +35,11 @@ class Phrases:
         return f"{time:{form}} UTC" if time.date() == self._today else f"{time:%d %b} {time:{form}} UTC"
 
     def listed(self, members: Sequence[Member]) -> Facts:
-        vms = [member.vm for member in members[:MOST_NAMES]]
+        vms = [member.vm for member in members[:MAX_NAMES]]
         names = ", ".join(
             f"{vm.project}/{vm.name}" if self._namesakes[vm.name] > 1 else vm.name for vm in vms
         )
-        more = f" +{len(members) - MOST_NAMES:,} more" if len(members) > MOST_NAMES else ""
+        more = f" +{len(members) - MAX_NAMES:,} more" if len(members) > MAX_NAMES else ""
         return {"count": len(members), "names": names + more}
 
 

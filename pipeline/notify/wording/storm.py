@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
-from pipeline.core.deliver.routing import Copy
+from pipeline.core.deliver.routing import RoutedAlert
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.incidents import UNKNOWN_ENDS, EndReason, Expects, LocalSsd, Status
 from pipeline.core.times import format_duration
 from pipeline.notify.wording.commands import inspect_commands, resume_commands, start_commands
-from pipeline.notify.wording.phrases import MOST_GROUPS, MOST_NAMES, Facts, Phrases, by_urgency
+from pipeline.notify.wording.phrases import MAX_GROUPS, MAX_NAMES, Facts, Phrases, by_urgency
 
-_MOST_WAVES = 4
+_MAX_WAVES = 4
 _WAVE = timedelta(minutes=10)
 
 
-def storm_facts(copy: Copy, vms: Sequence[Member], say: Phrases) -> Facts:
+def storm_facts(copy: RoutedAlert, vms: Sequence[Member], say: Phrases) -> Facts:
     everyone = {member.vm.path for member in copy.alert.members}
     incidents = [(member, member.incident) for member in vms if member.incident]
     stuck = [member for member, incident in incidents if incident.needs_person]
@@ -60,10 +60,10 @@ def storm_facts(copy: Copy, vms: Sequence[Member], say: Phrases) -> Facts:
         "longest": format_duration(max(downtimes)) if any(downtimes) else None,
         "to_come": copy.alert.to_come,
         "now": say.clock(say.now),
-        "start": start_commands(to_start[:MOST_NAMES]),
-        "start_stopped": start_commands(stopped[:MOST_NAMES]),
-        "list_groups": inspect_commands(list(to_inspect.values())[:MOST_GROUPS]),
-        "resume": resume_commands(back[:MOST_NAMES]),
+        "start": start_commands(to_start[:MAX_NAMES]),
+        "start_stopped": start_commands(stopped[:MAX_NAMES]),
+        "list_groups": inspect_commands(list(to_inspect.values())[:MAX_GROUPS]),
+        "resume": resume_commands(back[:MAX_NAMES]),
     }
 
 
@@ -73,7 +73,7 @@ def _waves(waiting: Sequence[Member], say: Phrases) -> list[Facts]:
     waves: list[Facts] = []
     while left:
         deadlines = [deadline for _, deadline in left]
-        reach = max(deadlines) if len(waves) == _MOST_WAVES - 1 else min(deadlines) + _WAVE
+        reach = max(deadlines) if len(waves) == _MAX_WAVES - 1 else min(deadlines) + _WAVE
         last = max(deadline for deadline in deadlines if deadline <= reach)
         wave = [member for member, deadline in left if deadline <= last]
         waves.append(say.listed(wave) | {"deadline": say.clock(last)})

@@ -21,12 +21,12 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
-class TemplateFault(InputError):
+class TemplateError(InputError):
     def __init__(self, name: str, cause: str, line: int | None = None) -> None:
         super().__init__(name, cause, line)  # all of them, so that the error can be pickled
 
     @classmethod
-    def not_json(cls, name: str, error: json.JSONDecodeError) -> "TemplateFault":
+    def not_json(cls, name: str, error: json.JSONDecodeError) -> "TemplateError":
         near = error.doc[max(0, error.pos - 40) : error.pos + 20]
         return cls(name, f"its output is not JSON: {error.msg} near `{near}`")
 
@@ -61,7 +61,7 @@ class Templates:
         try:
             return self._environment.get_template(name).render(variables)
         except jinja2.TemplateSyntaxError as error:
-            raise TemplateFault(error.name or name, str(error.message), error.lineno) from error
+            raise TemplateError(error.name or name, str(error.message), error.lineno) from error
         except Exception as error:  # a template can raise whatever Python can
             raise self._fault(name, error) from error
 
@@ -69,7 +69,7 @@ class Templates:
         """`compose(self)`, or the same from the built-in templates, so a broken override loses no alert."""
         try:
             return compose(self)
-        except TemplateFault as fault:
+        except TemplateError as fault:
             if not self._overrides:
                 raise
             log.warning("%s; using the built-in template", fault)
@@ -83,12 +83,12 @@ class Templates:
             return (TEMPLATES / name).read_text(encoding="utf-8"), name, None
         return None
 
-    def _fault(self, name: str, error: Exception) -> TemplateFault:
+    def _fault(self, name: str, error: Exception) -> TemplateError:
         cause = f"no template {error}" if isinstance(error, jinja2.TemplateNotFound) else str(error)
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
             if frame.filename in self.names:
-                return TemplateFault(frame.filename, cause, frame.lineno)
-        return TemplateFault(name, cause)
+                return TemplateError(frame.filename, cause, frame.lineno)
+        return TemplateError(name, cause)
 
 
 def templates_with(overrides: Mapping[str, str]) -> Templates:

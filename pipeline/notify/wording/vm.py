@@ -9,7 +9,7 @@ from pipeline.core.times import format_duration
 from pipeline.notify.wording import commands
 from pipeline.notify.wording.phrases import Facts, Phrases, span
 
-_MOST_LABELS = 6
+_MAX_LABELS = 6
 _TOOL_LABELS = ("goog-", "ghpc_")  # Google's products and its Cluster Toolkit add these
 
 
@@ -73,7 +73,7 @@ def _label_text(labels: Mapping[str, str], config_keys: Sequence[str]) -> str:
     """Those that the config matches on come first. Those that tools add say nothing about the owner."""
     matched = sorted(key for key in labels if key in config_keys)
     others = sorted(key for key in labels if key not in config_keys and not key.startswith(_TOOL_LABELS))
-    return first_few([f"{key}={labels[key]}" for key in (*matched, *others)], _MOST_LABELS, " ")
+    return first_few([f"{key}={labels[key]}" for key in (*matched, *others)], _MAX_LABELS, " ")
 
 
 def _commands(member: Member) -> Facts:

@@ -1,12 +1,12 @@
 """The message that says that hostwatch is blind. It goes to every receiver, past all routes and silences."""
 
+from pipeline.core.alerts.watchdog import WatchdogAlert
 from pipeline.core.config.receivers import CONSOLE
 from pipeline.core.config.schema import Config
 from pipeline.core.model.events import Severity
 from pipeline.core.model.messages import AlertKind, Message, State, Wording
 from pipeline.core.text import first_few, one_line
 from pipeline.core.times import format_duration, format_time
-from pipeline.core.watch.watchdog import WatchdogAlert
 
 _NO_FAULT = "it has a backlog, or is slow to answer. If that lasts, check this machine's load and network."
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from pipeline.core.model.events import ONGOING
 from pipeline.core.model.machine_types import is_tpu_worker
-from pipeline.core.watch.overlap import OpenWindows, Window
+from pipeline.core.rules.overlap import OpenWindows, Window
 from pipeline.report.groups import group_size
 from pipeline.report.store.base import Row, vm_of
 

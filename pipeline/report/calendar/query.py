@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pipeline.core.model.events import ONGOING, PENDING
 from pipeline.core.model.record import stable_id
-from pipeline.core.watch.overlap import OpenWindows, overlaps_most
+from pipeline.core.rules.overlap import OpenWindows, overlaps_most
 from pipeline.report.calendar.clashes import Clash, effect_of, find_clash, window_of
 from pipeline.report.coverage import CoveredTime, Span
 from pipeline.report.groups import GroupKey, group_of, group_size

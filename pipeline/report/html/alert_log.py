@@ -10,7 +10,7 @@ from pipeline.report.coverage import Span
 from pipeline.report.selection import ALL_VMS, Selection
 from pipeline.report.store.base import DISTINCT_ALERTS, Parameter, Row, Store
 
-MOST_ROWS = 400
+MAX_ROWS = 400
 
 _IN_PERIOD = "created_at >= @since AND created_at < @until AND simulated = @simulated"
 
@@ -62,7 +62,7 @@ def read_alert_log(store: Store, scope: dict[str, Parameter], vms: Selection) ->
             COUNT(*) OVER (PARTITION BY alert_id) AS copies
         FROM {alerts}
         ORDER BY worst DESC, began DESC, alert_id, revision, receiver NULLS LAST, delivery
-        LIMIT {MOST_ROWS}""",
+        LIMIT {MAX_ROWS}""",
         **scope,
     )
     threads = [_thread(list(rows)) for _, rows in groupby(worst_first, itemgetter("alert_id"))]

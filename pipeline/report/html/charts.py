@@ -12,7 +12,7 @@ from pipeline.report.coverage import Span
 from pipeline.report.store.base import Row
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MOST_BARS = 96
+_MAX_BARS = 96
 _BAR_MINUTES = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440, 2880, 10_080)
 # The SVG's own units. The page stretches it to any width.
 WIDTH, HEIGHT = 1000, 100
@@ -28,7 +28,7 @@ class Axis:
 
     @classmethod
     def over(cls, period: Span) -> "Axis":
-        least = (period.end - period.start) / _MOST_BARS
+        least = (period.end - period.start) / _MAX_BARS
         steps = (timedelta(minutes=minutes) for minutes in _BAR_MINUTES)
         step = next((step for step in steps if step >= least), timedelta(days=least.days + 1))
         start = period_of(period.start, step)[0]

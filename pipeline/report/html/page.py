@@ -22,8 +22,8 @@ from pipeline.report.store.folder import Folder
 
 FILE_NAME = "report.html"
 # These bound the size of the page, however large the fleet. Every figure still counts all rows.
-MOST_CHARTS = 24
-MOST_TABLE_ROWS = 300
+MAX_CHARTS = 24
+MAX_TABLE_ROWS = 300
 
 
 def write_report(folder: Path) -> Path:
@@ -76,8 +76,8 @@ def _render(figures: Figures, now: datetime) -> str:
         first_few=first_few,
         host_kinds=HOST_KINDS,
         maintenance=maintenance_text,
-        most_charts=MOST_CHARTS,
-        most_rows=MOST_TABLE_ROWS,
+        most_charts=MAX_CHARTS,
+        most_rows=MAX_TABLE_ROWS,
     )
     page = environment.get_template("page.html.j2").render(
         vars(figures),

@@ -15,7 +15,7 @@ from pipeline.report.terminal import say
 
 T = TypeVar("T")
 
-_MOST_LINES = 5  # for each section, so that all fit on one screen
+_MAX_LINES = 5  # for each section, so that all fit on one screen
 
 
 def headline(status: FleetStatus) -> str:
@@ -81,10 +81,10 @@ def print_status(status: FleetStatus) -> None:
 def _section(title: str, items: Sequence[T], line: Callable[[T], str]) -> None:
     if items:
         say(f"\n{title}", "bold")
-    for item in items[:_MOST_LINES]:
+    for item in items[:_MAX_LINES]:
         say(f"  {one_line(line(item))}")
-    if len(items) > _MOST_LINES:
-        say(f"  +{len(items) - _MOST_LINES:,} more; --json lists them all.")
+    if len(items) > _MAX_LINES:
+        say(f"  +{len(items) - _MAX_LINES:,} more; --json lists them all.")
 
 
 def _time(time: datetime, as_of: datetime) -> str:

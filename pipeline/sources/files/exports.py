@@ -22,7 +22,7 @@ _CHUNK_BYTES = 8 << 20
 _ENTRY_FIELDS = {"protoPayload", "jsonPayload", "textPayload", "logName", "insertId", "operationType"}
 _ENTRY_FIELDS |= {"proto_payload", "protopayload_auditlog", "log_name", "insert_id", "operation_type"}
 # Each line that is no entry becomes a dead letter. Past this many, and nine in ten, the file is no export.
-_MOST_STRANGERS = 10_000
+_MAX_STRANGERS = 10_000
 _MESSAGE_FIELDS = {"messageId", "message_id", "publishTime", "publish_time", "attributes"}
 _REMEDY = (
     'Make an export with: gcloud logging read \'resource.type="gce_instance" AND logName:"cloudaudit"\''
@@ -75,7 +75,7 @@ def _entries(reader: ItemReader) -> Iterator[tuple[int, bytes]]:
                 yield position, data
                 continue
             strangers += 1
-        if (useless := broken + strangers) > _MOST_STRANGERS and useless > 0.9 * count:
+        if (useless := broken + strangers) > _MAX_STRANGERS and useless > 0.9 * count:
             raise Unreadable(f"{useless:,} of its first {count:,} items are broken, or are no log entries")
         yield position, (source or json.dumps(value, separators=(",", ":"))).encode()
     if count and strangers == count:

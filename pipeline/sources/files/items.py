@@ -21,7 +21,7 @@ BROKEN = object()  # a line that is not JSON, or is too long
 _BLOCK = 1 << 18
 _PAGE_FIELDS = LIST_FIELDS | {"kind", "id", "selfLink", "nextPageToken", "warning", "unreachables"}
 _PAGE_FIELDS |= {"etag", "readTime", "next_page_token", "self_link", "read_time"}
-_MOST_EMPTY_VALUES = 10_000
+_MAX_EMPTY_VALUES = 10_000
 _SHORTEST_ENTRY = 100  # characters; a shorter line is parsed, to see whether it is broken
 
 # No page, envelope or Compute resource starts with one of these fields.
@@ -157,8 +157,8 @@ class ItemReader:
         """The items of a page or list, or else the value itself."""
         if value in ({}, []):
             self._empty_values += 1
-            if self._empty_values > _MOST_EMPTY_VALUES:
-                raise Unreadable(f"holds over {_MOST_EMPTY_VALUES:,} empty lists or objects")
+            if self._empty_values > _MAX_EMPTY_VALUES:
+                raise Unreadable(f"holds over {_MAX_EMPTY_VALUES:,} empty lists or objects")
         if isinstance(value, list) and all(isinstance(item, dict) for item in value):
             for item in value:
                 yield from self._opened(item, None)

@@ -18,10 +18,10 @@ LIST_FIELDS = frozenset(
     {"entries", "receivedMessages", "items", "operations", "instances", "instanceGroupManagers", "assets"}
     | {"received_messages", "instance_group_managers"}
 )
-MOST_NESTING = 100
+MAX_NESTING = 100
 
-_MOST_LIST_NESTING = 8  # slurped pages of aggregated lists reach 5
-_MOST_PAGE_FIELDS = 20
+_MAX_LIST_NESTING = 8  # slurped pages of aggregated lists reach 5
+_MAX_PAGE_FIELDS = 20
 _SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 # What a cut leaves of the last token: an open string, or part of a word such as `false` or `\u00e9`.
 _UNFINISHED = re.compile(r'(?:"(?:[^"\\\n]++|\\.)*+\\?|[-+.\\\w]{0,6})\s*\Z')
@@ -39,7 +39,7 @@ def too_large(line: int, limit: int) -> Unreadable:
 
 
 def too_deep(line: int) -> Unreadable:
-    return Unreadable(f"the item at line {line:,} is nested deeper than {MOST_NESTING} levels")
+    return Unreadable(f"the item at line {line:,} is nested deeper than {MAX_NESTING} levels")
 
 
 def read_json(blocks: Iterator[str], limit: int) -> Iterator[Parsed]:
@@ -53,7 +53,7 @@ def read_json(blocks: Iterator[str], limit: int) -> Iterator[Parsed]:
 
 
 def _walk(cursor: "_Cursor", depth: int) -> Iterator[Parsed]:
-    if depth > _MOST_LIST_NESTING:
+    if depth > _MAX_LIST_NESTING:
         raise Unreadable(f"the lists at line {cursor.line():,} are nested too deeply")
     if cursor.peek() == "[":
         for _ in cursor.members("[", "]"):
@@ -80,7 +80,7 @@ def _walk_page(cursor: "_Cursor", depth: int) -> Iterator[Parsed]:
         elif key in LIST_FIELDS and cursor.peek() == "[":
             yield from _walk(cursor, depth + 1)
             rest[key] = []
-        elif len(rest) < _MOST_PAGE_FIELDS and (parsed := cursor.value()):
+        elif len(rest) < _MAX_PAGE_FIELDS and (parsed := cursor.value()):
             rest[key] = parsed[0]
         else:
             raise oversized

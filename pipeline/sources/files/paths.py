@@ -18,7 +18,7 @@ from urllib.parse import quote, unquote
 from pipeline.core.errors import InputError
 
 # Real logs shrink some 10 to 50 times, and gzip cannot do better than about 1,000.
-MOST_EXPANSION = 500
+MAX_EXPANSION = 500
 _ANY_EXPANSION_BYTES = 16 << 20
 _SPOOLED = "hostwatch-spooled-"
 
@@ -108,10 +108,8 @@ class _BoundedGzip(gzip.GzipFile):
         self._zipped = zipped
 
     def read1(self, size: int = -1) -> bytes:
-        if self.tell() > max(_ANY_EXPANSION_BYTES, MOST_EXPANSION * self._zipped.tell()):
-            raise OSError(
-                f"unzips to over {MOST_EXPANSION} times its size; if it is genuine, gunzip it first"
-            )
+        if self.tell() > max(_ANY_EXPANSION_BYTES, MAX_EXPANSION * self._zipped.tell()):
+            raise OSError(f"unzips to over {MAX_EXPANSION} times its size; if it is genuine, gunzip it first")
         return super().read1(size)
 
 

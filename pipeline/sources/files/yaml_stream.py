@@ -10,7 +10,7 @@ from typing import Any, TextIO
 
 import yaml
 
-from pipeline.sources.files.json_stream import MOST_NESTING, Unreadable, too_deep, too_large
+from pipeline.sources.files.json_stream import MAX_NESTING, Unreadable, too_deep, too_large
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
@@ -46,7 +46,7 @@ def _build(event: Any, events: Iterator[Any], depth: int) -> Any:
         return _WORDS.get(event.value.lower(), event.value)
     if isinstance(event, yaml.AliasEvent):
         raise Unreadable(f"line {_line(event):,} has a YAML alias, which gcloud never writes")
-    if depth > MOST_NESTING:
+    if depth > MAX_NESTING:
         raise too_deep(_line(event))
     if isinstance(event, yaml.SequenceStartEvent):
         items = []

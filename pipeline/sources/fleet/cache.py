@@ -8,15 +8,15 @@ from cachetools import TTLCache
 from msgspec.structs import replace
 
 from pipeline.core.model.events import Notice, Vm
-from pipeline.core.model.fleet import Sighting
+from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.core.model.policy import Mig, Policy
 from pipeline.sources.fleet.inventory import MigKey, VmCounts, mig_key
 
 FRESH_SECONDS = 30
 _DELETED_SECONDS = 7 * 86_400  # as late as an entry can come
-_MOST_DELETED = 50_000
-_GONE = Sighting("GONE")
+_MAX_DELETED = 50_000
+_GONE = VmStatus("GONE")
 
 
 class _Seen(NamedTuple):
@@ -40,7 +40,7 @@ class FleetCache:
         self._counts = VmCounts()
         self._fully_listed: set[str] = set()  # projects that have been listed to the end
         # By id and by path, so two keys a VM.
-        self._deleted: TTLCache[str | None, Policy] = TTLCache(2 * _MOST_DELETED, _DELETED_SECONDS, clock)
+        self._deleted: TTLCache[str | None, Policy] = TTLCache(2 * _MAX_DELETED, _DELETED_SECONDS, clock)
         self._absent: TTLCache[str, float] = TTLCache(10_000, FRESH_SECONDS, clock)
         self._listed: TTLCache[tuple[str, str | None], _Listed] = TTLCache(10_000, FRESH_SECONDS, clock)
 
@@ -49,12 +49,12 @@ class FleetCache:
         instance = self._by_id.get(vm.id) if vm.id else seen and seen.instance
         return self._full_policy(instance) if instance else self._deleted.get(vm.id or vm.path)
 
-    def sight(self, vm: Vm) -> Sighting | None:
+    def status_of(self, vm: Vm) -> VmStatus | None:
         """None unless a recent call has shown the VM, or shown that there is none."""
         oldest = self._clock() - FRESH_SECONDS
         if seen := self._seen(vm):
             found = seen.instance
-            return Sighting(found.status, found.vm.id, found.last_started) if seen.at >= oldest else None
+            return VmStatus(found.status, found.vm.id, found.last_started) if seen.at >= oldest else None
         listings = (self._listed.get((vm.project, zone)) for zone in (vm.zone, None))
         left_out = any(each and each.at >= oldest and vm.zone not in each.unreachable for each in listings)
         return _GONE if left_out or vm.path in self._absent else None

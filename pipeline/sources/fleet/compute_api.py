@@ -38,7 +38,7 @@ class ComputeError(Exception):
         self.status = status
 
 
-class Page(NamedTuple, Generic[_T]):
+class ResultPage(NamedTuple, Generic[_T]):
     items: list[_T]
     unreachable: set[str]  # zones and regions left out
     unreadable: list[str]  # why each item that is left out could not be parsed
@@ -82,14 +82,14 @@ class ComputeApi:
                 return None
             raise
 
-    def instances(self, project: str, zone: str | None = None) -> Iterator[Page[Instance]]:
+    def instances(self, project: str, zone: str | None = None) -> Iterator[ResultPage[Instance]]:
         scope = f"zones/{zone}" if zone else "aggregated"
         return self._pages(f"{project}/{scope}/instances", parse_instance)
 
-    def groups(self, project: str) -> Iterator[Page[ManagedGroup]]:
+    def groups(self, project: str) -> Iterator[ResultPage[ManagedGroup]]:
         return self._pages(f"{project}/aggregated/instanceGroupManagers", parse_group)
 
-    def _pages(self, path: str, parse: Callable[[Any], _T]) -> Iterator[Page[_T]]:
+    def _pages(self, path: str, parse: Callable[[Any], _T]) -> Iterator[ResultPage[_T]]:
         query = {"maxResults": str(_PAGE_SIZE)}
         if "/aggregated/" in path:
             # Without it, one unreachable zone may fail the whole listing. gcloud sends it too.
@@ -136,9 +136,9 @@ class ComputeApi:
         return body
 
 
-def _parse_page(reply: dict[str, Any], parse: Callable[[Any], _T]) -> tuple[Page[_T], Any]:
+def _parse_page(reply: dict[str, Any], parse: Callable[[Any], _T]) -> tuple[ResultPage[_T], Any]:
     """The page and the next one's token. The reply is not kept, since it holds megabytes of VM metadata."""
-    page: Page[_T] = Page([], unreachable_scopes(reply), [])
+    page: ResultPage[_T] = ResultPage([], unreachable_scopes(reply), [])
     for item in page_items(reply):
         try:
             page.items.append(parse(item))

@@ -9,9 +9,9 @@ from cachetools import TTLCache
 from pipeline.core.model.events import Vm
 from pipeline.core.model.inventory import Instance
 
-_MOST_AGE = timedelta(minutes=10)  # listings are 5 to 6 minutes apart
+_MAX_AGE = timedelta(minutes=10)  # listings are 5 to 6 minutes apart
 _KEPT = timedelta(hours=1)  # for an entry that arrives late
-_MOST_VMS = 100_000
+_MAX_VMS = 100_000
 
 
 @dataclass(slots=True)
@@ -25,7 +25,7 @@ class HostLog:
     """Holds only the VMs whose host Google shows. Its owner does the locking."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
-        self._by_id: TTLCache[str | None, list[_Seen]] = TTLCache(_MOST_VMS, _KEPT.total_seconds(), clock)
+        self._by_id: TTLCache[str | None, list[_Seen]] = TTLCache(_MAX_VMS, _KEPT.total_seconds(), clock)
 
     def saw(self, instance: Instance, at: datetime) -> None:
         if instance.physical_host:
@@ -33,7 +33,7 @@ class HostLog:
             self._by_id[instance.vm.id] = [*recent, _Seen(at, instance.physical_host)]
 
     def left(self, vm: Vm, time: datetime) -> str | None:
-        before = [each for each in self._by_id.get(vm.id, ()) if timedelta() < time - each.at <= _MOST_AGE]
+        before = [each for each in self._by_id.get(vm.id, ()) if timedelta() < time - each.at <= _MAX_AGE]
         if not before:
             return None
         # If the VM fails again before the next listing, it does so on a host that nobody has seen.

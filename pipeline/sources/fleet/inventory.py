@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline.core.model.events import Notice, Vm
-from pipeline.core.model.fleet import Sighting, group_labels
+from pipeline.core.model.fleet import VmStatus, group_labels
 from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.core.model.policy import Mig, Policy
 from pipeline.sources.files.items import BROKEN, LOG_ENTRY, ItemReader, open_items
@@ -19,7 +19,7 @@ from pipeline.sources.files.paths import spooled
 from pipeline.sources.fleet.fields import BadResource
 from pipeline.sources.fleet.instances import parse_group, parse_instance, resource_kind
 
-MOST_ITEM_BYTES = 4 << 20  # a VM may carry 512 KB of metadata, which grows when it is escaped
+MAX_ITEM_BYTES = 4 << 20  # a VM may carry 512 KB of metadata, which grows when it is escaped
 _REMEDY = "Make an inventory with: gcloud compute instances list --format=json > vms.json"
 _LOG_FIELDS = frozenset({"logName", "log_name", "operationType", "operation_type"})
 
@@ -96,7 +96,7 @@ class Inventory:
         found = self._by_id.get(vm.id) if vm.id else self._by_path.get(vm.path)
         return found.policy if found else None
 
-    def sight(self, vm: Vm) -> Sighting | None:
+    def status_of(self, vm: Vm) -> VmStatus | None:
         return None
 
     def host_left(self, vm: Vm, time: datetime) -> str | None:
@@ -124,7 +124,7 @@ def read_inventory(paths: Sequence[str]) -> Inventory:
     remarks = []
     with spooled(paths) as files:
         for path in files:
-            with open_items(path, MOST_ITEM_BYTES, _REMEDY) as reader:
+            with open_items(path, MAX_ITEM_BYTES, _REMEDY) as reader:
                 found += _resources(reader)
                 remarks += reader.remarks()
     instances = [each for each in found if isinstance(each, Instance)]

@@ -20,11 +20,11 @@ from cachetools import LRUCache, TTLCache
 
 from pipeline.core.errors import InputError
 from pipeline.core.model.events import Notice, Vm
-from pipeline.core.model.fleet import Sighting
+from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.core.model.policy import Policy
 from pipeline.sources.fleet.cache import FRESH_SECONDS, FleetCache
-from pipeline.sources.fleet.compute_api import ComputeApi, ComputeError, Page, is_addressable
+from pipeline.sources.fleet.compute_api import ComputeApi, ComputeError, ResultPage, is_addressable
 from pipeline.sources.fleet.hosts import HostLog
 from pipeline.sources.fleet.inventory import Inventory
 from pipeline.sources.fleet.pool import Pool
@@ -43,8 +43,8 @@ _GETS_AT_ONCE = 8
 _LISTINGS_AT_ONCE = 4
 _CLOSE_WAIT = 1.0
 # Far above real use. A VM can name any project or zone in a log entry of its own.
-_MOST_PROJECTS = 2000
-_MOST_ZONE_LISTINGS = 50
+_MAX_PROJECTS = 2000
+_MAX_ZONE_LISTINGS = 50
 
 _T = TypeVar("_T")
 
@@ -85,7 +85,7 @@ class LiveFleet:
         self._cache = FleetCache(clock)
         self._hosts = HostLog(clock)
         self._named = {project: _Project(project) for project in projects}
-        self._others: LRUCache[str, _Project] = LRUCache(_MOST_PROJECTS)
+        self._others: LRUCache[str, _Project] = LRUCache(_MAX_PROJECTS)
         self._gets: TTLCache[Vm, _Call] = TTLCache(10_000, FRESH_SECONDS, clock)
         self._logged: TTLCache[tuple[str, str], bool] = TTLCache(1000, RELIST_SECONDS, clock)
         # False once a wait has run out. From then on nobody waits, until a call is answered in time.
@@ -107,8 +107,8 @@ class LiveFleet:
     def policy(self, vm: Vm) -> Policy | None:
         return self._look_up(vm, self._cache.policy)
 
-    def sight(self, vm: Vm) -> Sighting | None:
-        return self._look_up(vm, self._cache.sight, _EXTRA_GETS) if is_addressable(vm) else None
+    def status_of(self, vm: Vm) -> VmStatus | None:
+        return self._look_up(vm, self._cache.status_of, _EXTRA_GETS) if is_addressable(vm) else None
 
     def host_left(self, vm: Vm, time: datetime) -> str | None:
         with self._lock:
@@ -199,7 +199,7 @@ class LiveFleet:
         now, calls = self._clock(), project.zone_listings
         for stale in [each for each, call in calls.items() if call.is_older_than(FRESH_SECONDS, now)]:
             del calls[stale]
-        if zone not in calls and len(calls) < _MOST_ZONE_LISTINGS:
+        if zone not in calls and len(calls) < _MAX_ZONE_LISTINGS:
             calls[zone] = self._start(
                 self._zone_pool, project, LISTING_WAIT, lambda: self._list(project, zone)
             )
@@ -325,7 +325,7 @@ def list_inventory(projects: Sequence[str]) -> Inventory:
     return Inventory(instances, groups)
 
 
-def _every_item(pages: Iterator[Page[_T]]) -> Iterator[_T]:
+def _every_item(pages: Iterator[ResultPage[_T]]) -> Iterator[_T]:
     for page in pages:
         if page.unreachable:
             raise ComputeError("part of it cannot be reached just now", ", ".join(sorted(page.unreachable)))

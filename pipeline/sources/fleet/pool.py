@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-_MOST_QUEUED = 2500
+_MAX_QUEUED = 2500
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ class Pool:
         """The event is set when the work has ended, or was dropped because the pool is full or closed."""
         done = threading.Event()
         with self._lock:
-            if self._closed or len(self._queue) >= _MOST_QUEUED:
+            if self._closed or len(self._queue) >= _MAX_QUEUED:
                 done.set()
                 return done
             self._queue.append((work, done))

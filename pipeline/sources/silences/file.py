@@ -14,7 +14,7 @@ from pipeline.core.errors import InputError
 from pipeline.core.text import excerpt
 from pipeline.sources.silences import on_disk
 
-MOST_BYTES = 1 << 20
+MAX_BYTES = 1 << 20
 
 Silences = tuple[Silence, ...]
 
@@ -42,8 +42,8 @@ def read_silences(config_path: str) -> Silences:
     if path.startswith("gs://"):
         from pipeline.sources.silences import in_bucket
 
-        return _decode(in_bucket.read(path, MOST_BYTES + 1), path)
-    return _decode(on_disk.read(path, MOST_BYTES + 1), path)
+        return _decode(in_bucket.read(path, MAX_BYTES + 1), path)
+    return _decode(on_disk.read(path, MAX_BYTES + 1), path)
 
 
 def add_silence(config_path: str, silence: Silence, now: datetime) -> None:
@@ -63,16 +63,16 @@ def _change(config_path: str, change: Callable[[Silences], Iterable[Silence]], n
 
     def rewrite(data: bytes) -> bytes:
         data = _encode(each for each in change(_decode(data, path)) if each.until > now)
-        if len(data) > MOST_BYTES:
-            raise InputError(f"{path}: it would pass the limit of {MOST_BYTES:,} bytes; lift some silences")
+        if len(data) > MAX_BYTES:
+            raise InputError(f"{path}: it would pass the limit of {MAX_BYTES:,} bytes; lift some silences")
         return data
 
     if path.startswith("gs://"):
         from pipeline.sources.silences import in_bucket
 
-        in_bucket.update(path, MOST_BYTES + 1, rewrite)
+        in_bucket.update(path, MAX_BYTES + 1, rewrite)
     else:
-        on_disk.update(path, MOST_BYTES + 1, rewrite)
+        on_disk.update(path, MAX_BYTES + 1, rewrite)
 
 
 def _without(id: str, silences: Silences) -> list[Silence]:
@@ -80,8 +80,8 @@ def _without(id: str, silences: Silences) -> list[Silence]:
 
 
 def _decode(data: bytes, path: str) -> Silences:
-    if len(data) > MOST_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MOST_BYTES:,} bytes; mend it or delete it")
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes; mend it or delete it")
     if not data.strip():
         return ()
     try:

@@ -2,15 +2,15 @@
 
 from datetime import datetime
 
-from pipeline.core.machine.base import BACKSTOP
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.alerts import GroupDown
 from pipeline.core.model.events import Vm
 from pipeline.core.model.incidents import Incident
 from pipeline.core.model.record import Record
+from pipeline.core.state.machine import BACKSTOP
+from pipeline.core.state.memory import Memory
 
-_MOST_NAMES = 10
-_MOST_DOWN_TO_NAME = 30  # with more down they are only counted, so that a large storm stays fast
+_MAX_NAMES = 10
+_MAX_DOWN_TO_NAME = 30  # with more down they are only counted, so that a large storm stays fast
 
 
 class DownVm(Record, frozen=True):
@@ -52,8 +52,8 @@ def group_down(memory: Memory, vm: Vm) -> GroupDown:
     """How much of the group is down, for the alert about `vm`."""
     count, per_zone = memory.count(DownVm), memory.get(DownPerZone)
     zones = len(per_zone.counts) if per_zone else 0
-    if count > _MOST_DOWN_TO_NAME:
+    if count > _MAX_DOWN_TO_NAME:
         return GroupDown(count, zones, others=count - 1)
     down = down_vms(memory)
     others = [each.vm.name for each in down if each.vm.path != vm.path]
-    return GroupDown(len(down), zones, len(others), tuple(others[:_MOST_NAMES]))
+    return GroupDown(len(down), zones, len(others), tuple(others[:_MAX_NAMES]))

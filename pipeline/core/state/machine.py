@@ -10,8 +10,8 @@ from collections.abc import Generator
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, Protocol
 
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.record import Record
+from pipeline.core.state.memory import Memory
 
 Steps = Generator[Record, Any, None]
 

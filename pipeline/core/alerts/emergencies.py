@@ -5,16 +5,16 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from pipeline.core.alerts.down import DownVm, down_vms
+from pipeline.core.alerts.updates import UpdateTimer, mark_sent, schedule_update
 from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import BACKSTOP, Steps
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.alerts import Alert, GroupDown, incident_member, look_again, without_merged
 from pipeline.core.model.events import Severity
 from pipeline.core.model.incidents import EndReason, Incident
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record, stable_id
-from pipeline.core.watch.down import DownVm, down_vms
-from pipeline.core.watch.updates import UpdateTimer, mark_sent, schedule_update
+from pipeline.core.state.machine import BACKSTOP, Steps
+from pipeline.core.state.memory import Memory
 
 _MERGE_WAIT = timedelta(seconds=5)
 

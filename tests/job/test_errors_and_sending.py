@@ -11,10 +11,10 @@ from apache_beam.testing import test_stream
 from apache_beam.utils.timestamp import Timestamp
 
 from pipeline.core.deliver.outbox import Attempted, UnderWay
-from pipeline.core.machine import stored
 from pipeline.core.model.messages import Outcome, Result
+from pipeline.core.state import stored
 from pipeline.core.track.tracker import Tracker
-from pipeline.job import host, journal, playback
+from pipeline.job import journal, playback, stateful
 from pipeline.job.clock import Clock
 from pipeline.job.graph import Job
 from pipeline.job.per_process import PerProcess
@@ -117,7 +117,9 @@ def unchecked(monkeypatch):
 
 def test_a_shuffled_item_from_another_release_is_set_aside_and_its_key_goes_on(monkeypatch, unchecked):
     strange = {"type": "event", "kind": "from_a_later_release"}
-    monkeypatch.setattr(host, "pack", lambda items: zlib.compress(msgspec.msgpack.encode([strange, *items])))
+    monkeypatch.setattr(
+        stateful, "pack", lambda items: zlib.compress(msgspec.msgpack.encode([strange, *items]))
+    )
     played = stream([log(0, "hostError"), log(100, "automaticRestart")], until=HOUR)
 
     assert [row["state"] for row in played.messages()] == ["firing", "resolved"]

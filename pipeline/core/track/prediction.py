@@ -10,7 +10,7 @@ from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record
 
 
-class Outlook(Record, frozen=True):
+class Prediction(Record, frozen=True):
     expects: Expects
     planned: bool
     severity: Severity  # unless a rule of the config says otherwise
@@ -21,7 +21,7 @@ class Outlook(Record, frozen=True):
     kept_if_back_before: datetime | None  # None: not even a quick restart shows that the data was kept
 
 
-def outlook_of(failure: Event, notice: Notice | None, timing: Timing) -> Outlook:
+def predict(failure: Event, notice: Notice | None, timing: Timing) -> Prediction:
     """`notice` is the one that stood for the VM when it failed."""
     policy = failure.policy or failure.vm.assumed_policy
     maintenance = failure.kind is Kind.TERMINATE
@@ -37,7 +37,7 @@ def outlook_of(failure: Event, notice: Notice | None, timing: Timing) -> Outlook
 
     needs_person = expects is Expects.MANUAL_START and not policy.spot
     grave = needs_person or local_ssd is LocalSsd.LOST or (local_ssd is LocalSsd.AT_RISK and not notice)
-    return Outlook(
+    return Prediction(
         expects=expects,
         planned=notice is not None,
         severity=Severity.CRITICAL if grave else Severity.WARNING,

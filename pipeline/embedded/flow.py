@@ -4,21 +4,21 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from pipeline import steps
+from pipeline.core.alerts.groups import GroupAlerts
+from pipeline.core.alerts.zones import ZoneAlerts
 from pipeline.core.config.schema import Rules
 from pipeline.core.deliver.outbox import Outbox
-from pipeline.core.machine.driver import Answer
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.messages import Delivery
 from pipeline.core.model.record import Record
+from pipeline.core.state.driver import Answer
 from pipeline.core.track.tracker import Tracker
-from pipeline.core.watch.groups import GroupWatcher
-from pipeline.core.watch.windows import WindowTotals, count_per_zone
-from pipeline.core.watch.zones import ZoneWatcher
+from pipeline.core.track.windows import WindowTotals, count_per_zone
 from pipeline.embedded.stage import Round, Stage
 from pipeline.sources.config import SettingsWatcher
 
 
-class Host:
+class Flow:
     def __init__(
         self, rules: Rules, settings: SettingsWatcher, *, ask: Answer, send: Answer, success: Delivery
     ) -> None:
@@ -26,8 +26,8 @@ class Host:
         self._rules, self._settings = rules, settings
         self.tracker = Stage(Tracker(rules), ask)
         self.windows = Stage(WindowTotals(rules.timing), ask)
-        self.groups = Stage(GroupWatcher(rules), ask)
-        self.zones = Stage(ZoneWatcher(rules), ask)
+        self.groups = Stage(GroupAlerts(rules), ask)
+        self.zones = Stage(ZoneAlerts(rules), ask)
         self.outbox = Stage(Outbox(rules.timing, success), send)
         self.stages = (self.tracker, self.windows, self.groups, self.zones, self.outbox)
 

@@ -14,7 +14,7 @@ from pipeline.core.model.messages import Outcome, Result
 TIMEOUT = 10  # seconds that a service may stay silent
 
 
-def http_fault(service: str, status: int, headers: Iterable[tuple[str, str]], code: str = "") -> Outcome:
+def http_error(service: str, status: int, headers: Iterable[tuple[str, str]], code: str = "") -> Outcome:
     reason = f"{service} answered {status} {code or responses.get(status, '')}".rstrip()
     if status in (408, 425, 429) or status >= 500:
         return Outcome(Result.RETRY, reason, retry_after(headers))
@@ -34,7 +34,7 @@ def retry_after(headers: Iterable[tuple[str, str]]) -> float | None:
     return min(max(seconds, 0.0), 86_400.0)
 
 
-def network_fault(service: str, error: BaseException) -> Outcome:
+def network_error(service: str, error: BaseException) -> Outcome:
     """Never quotes the error: its text can hold the URL, or whatever the server sent."""
     if isinstance(error, URLError) and isinstance(error.reason, OSError):
         error = error.reason

@@ -4,10 +4,10 @@ from datetime import datetime
 
 import msgspec
 
-from pipeline.core.machine.base import Machine
-from pipeline.core.machine.driver import Retry
-from pipeline.core.machine.memory import Address, Memory
 from pipeline.core.model.record import Record
+from pipeline.core.state.driver import Retry
+from pipeline.core.state.machine import Machine
+from pipeline.core.state.memory import Address, Memory
 
 VERSION = 1
 

@@ -8,10 +8,10 @@ from hashlib import blake2b
 from typing import Any, ClassVar
 
 from pipeline.core.config.schema import Timing
-from pipeline.core.machine.base import Machine, Steps
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.events import Event
 from pipeline.core.model.record import Record
+from pipeline.core.state.machine import Machine, Steps
+from pipeline.core.state.memory import Memory
 from pipeline.core.times import period_of
 
 # Events by kind, and a hash of each distinct VM. Plain types, which Beam codes without pickling.

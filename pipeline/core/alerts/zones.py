@@ -4,15 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar
 
-from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import Machine, Steps
-from pipeline.core.machine.memory import Memory
-from pipeline.core.model.events import Event, Severity, region_of
-from pipeline.core.model.incidents import Incident
-from pipeline.core.model.kinds import DIGESTED, Kind, Role
-from pipeline.core.model.messages import AlertKind
-from pipeline.core.model.record import Record
-from pipeline.core.watch.digests import (
+from pipeline.core.alerts.digests import (
     Burst,
     Digests,
     PendingMember,
@@ -20,10 +12,16 @@ from pipeline.core.watch.digests import (
     Preemption,
     event_severity,
 )
-from pipeline.core.watch.groups import GroupedIncident, VmDeleted
-from pipeline.core.watch.notices import Notices, SharedAlert, StandingVm, VmNotice, ZoneAlert
-from pipeline.core.watch.repair_loops import Repairs, count_repair, discount_repair, end_if_quiet, end_repairs
-from pipeline.core.watch.storms import (
+from pipeline.core.alerts.groups import GroupedIncident, VmDeleted
+from pipeline.core.alerts.notices import Notices, SharedAlert, StandingVm, VmNotice, ZoneAlert
+from pipeline.core.alerts.repair_loops import (
+    Repairs,
+    count_repair,
+    discount_repair,
+    end_if_quiet,
+    end_repairs,
+)
+from pipeline.core.alerts.storms import (
     DownInMig,
     LateBatch,
     LateIncident,
@@ -33,7 +31,15 @@ from pipeline.core.watch.storms import (
     Storms,
     StormVm,
 )
-from pipeline.core.watch.updates import UpdateTimer
+from pipeline.core.alerts.updates import UpdateTimer
+from pipeline.core.config.schema import Rules
+from pipeline.core.model.events import Event, Severity, region_of
+from pipeline.core.model.incidents import Incident
+from pipeline.core.model.kinds import DIGESTED, Kind, Role
+from pipeline.core.model.messages import AlertKind
+from pipeline.core.model.record import Record
+from pipeline.core.state.machine import Machine, Steps
+from pipeline.core.state.memory import Memory
 
 _FOR_NOTICES = (Kind.UPCOMING_MAINTENANCE, Kind.DELETED)
 _ALWAYS_WATCHED = frozenset(
@@ -44,7 +50,7 @@ Input = Event | GroupedIncident | VmDeleted | Incident
 
 
 @dataclass(frozen=True)
-class ZoneWatcher(Machine):
+class ZoneAlerts(Machine):
     rules: Rules
 
     name: ClassVar[str] = "watch"

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, ClassVar
 
-from pipeline.core.machine.base import BACKSTOP, Machine, Steps
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.incidents import Incident, Status
 from pipeline.core.model.record import Record
+from pipeline.core.state.machine import BACKSTOP, Machine, Steps
+from pipeline.core.state.memory import Memory
 
 
 class OpenIncident(Record, frozen=True):

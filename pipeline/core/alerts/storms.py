@@ -15,9 +15,10 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from pipeline.core.alerts.groups import GroupedIncident
+from pipeline.core.alerts.planned import needs_attention
+from pipeline.core.alerts.updates import UpdateTimer, mark_sent, next_routine_update, schedule_update
 from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import BACKSTOP, Steps
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.alerts import (
     Alert,
     GroupDown,
@@ -33,9 +34,8 @@ from pipeline.core.model.incidents import EndReason, Expects, Incident, LocalSsd
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record, stable_id
-from pipeline.core.watch.groups import GroupedIncident
-from pipeline.core.watch.planned import needs_attention
-from pipeline.core.watch.updates import UpdateTimer, mark_sent, next_routine_update, schedule_update
+from pipeline.core.state.machine import BACKSTOP, Steps
+from pipeline.core.state.memory import Memory
 
 # The tracker's shards release a backlog one by one. Late incidents wait this long for those of the others.
 _WAIT_FOR_SHARDS = timedelta(seconds=5)

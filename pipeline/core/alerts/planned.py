@@ -12,15 +12,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pipeline.core.alerts.updates import UpdateTimer, mark_sent, next_routine_update, schedule_update
 from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import BACKSTOP, Steps
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.alerts import Alert, Member, incident_member, look_again, without_merged
 from pipeline.core.model.events import Event
 from pipeline.core.model.incidents import EndReason, Incident, LocalSsd
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record, stable_id
-from pipeline.core.watch.updates import UpdateTimer, mark_sent, next_routine_update, schedule_update
+from pipeline.core.state.machine import BACKSTOP, Steps
+from pipeline.core.state.memory import Memory
 
 # Stops this close together are one piece of work, even if they were started ahead of their windows.
 _LONGEST_PAUSE = timedelta(hours=2)

@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Timing
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.alerts import next_revision
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record
+from pipeline.core.state.memory import Memory
 
 LONGEST_WAIT = timedelta(hours=8)  # for a change that nobody need act on
 

@@ -5,10 +5,10 @@ from datetime import datetime
 from typing import Any, ClassVar
 
 from pipeline.core.config.schema import Timing
-from pipeline.core.machine.base import BACKSTOP, Machine, Steps
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.alerts import next_revision
 from pipeline.core.model.record import Record, stable_id
+from pipeline.core.state.machine import BACKSTOP, Machine, Steps
+from pipeline.core.state.memory import Memory
 
 
 class SourceState(Record, frozen=True):

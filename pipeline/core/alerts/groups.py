@@ -12,9 +12,11 @@ from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
+from pipeline.core.alerts.down import DownPerZone, DownVm, down_vms, group_down, note_incident
+from pipeline.core.alerts.emergencies import Emergencies, Emergency, EndedInEmergency
+from pipeline.core.alerts.planned import AwaitedStop, PlannedStop, PlannedWork, RecentStop, WorkUnderWay
+from pipeline.core.alerts.updates import UpdateTimer
 from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import Machine, Steps
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.alerts import GroupDown
 from pipeline.core.model.events import Event, Vm
 from pipeline.core.model.incidents import EndReason, Incident, Status
@@ -22,10 +24,8 @@ from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record
-from pipeline.core.watch.down import DownPerZone, DownVm, down_vms, group_down, note_incident
-from pipeline.core.watch.emergencies import Emergencies, Emergency, EndedInEmergency
-from pipeline.core.watch.planned import AwaitedStop, PlannedStop, PlannedWork, RecentStop, WorkUnderWay
-from pipeline.core.watch.updates import UpdateTimer
+from pipeline.core.state.machine import Machine, Steps
+from pipeline.core.state.memory import Memory
 
 
 class GroupedIncident(Record, frozen=True, tag="grouped"):
@@ -61,7 +61,7 @@ def group_key(vm: Vm, policy: Policy | None) -> str:
 
 
 @dataclass(frozen=True)
-class GroupWatcher(Machine):
+class GroupAlerts(Machine):
     rules: Rules
 
     name: ClassVar[str] = "group"

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from pipeline.core.model.messages import Outcome, Result, Send
-from pipeline.notify.channels import faults
+from pipeline.notify.channels import errors
 from pipeline.notify.secrets import Secrets
 
 SERVICE = "Slack"
@@ -42,10 +42,10 @@ def error_code(said: object, secrets: Secrets) -> str:
 
 def refusal(send: Send, status: int, headers: Iterable[tuple[str, str]], code: str) -> Outcome:
     if status != 200:
-        outcome = faults.http_fault(SERVICE, status, headers, code)
+        outcome = errors.http_error(SERVICE, status, headers, code)
     elif code:
         result = Result.RETRY if code in _TRANSIENT else Result.GIVE_UP
-        outcome = Outcome(result, f"Slack answered {code}", faults.retry_after(headers))
+        outcome = Outcome(result, f"Slack answered {code}", errors.retry_after(headers))
     else:
         outcome = Outcome(Result.RETRY, "the answer was not Slack's")
     if code in _BAD_BLOCKS and AS_TEXT not in send.progress:

@@ -13,10 +13,10 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec, TimerSpec, on_timer
 from apache_beam.utils.timestamp import Timestamp
 
-from pipeline.core.machine.base import Machine
-from pipeline.core.machine.driver import Answer, Driver
 from pipeline.core.model.dead_letters import DeadLetter, undecodable_letter
 from pipeline.core.model.record import Record
+from pipeline.core.state.driver import Answer, Driver
+from pipeline.core.state.machine import Machine
 from pipeline.job.batches import DEAD, MAIN, Batch, count, emit
 from pipeline.job.clock import Clock, as_datetime
 from pipeline.job.journal import Journal
@@ -29,7 +29,7 @@ _SAME_MOMENT = timedelta(seconds=1)
 _LONGEST_PUNCTUAL = timedelta(minutes=3)
 
 
-class Host(beam.PTransform):
+class Stateful(beam.PTransform):
     """Batches of a machine's inputs in; batches of its outputs, and dead letters, out."""
 
     def __init__(

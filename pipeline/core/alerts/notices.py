@@ -12,22 +12,22 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import BACKSTOP, ReadUpTo, Steps, ask_again_at
-from pipeline.core.machine.memory import Memory
-from pipeline.core.model.alerts import Alert, Member, event_member, next_revision, raised, standing_windows
-from pipeline.core.model.events import CANCELLED, PENDING, Event, Notice, Origin, Severity, Vm, region_of
-from pipeline.core.model.kinds import Kind
-from pipeline.core.model.messages import AlertKind
-from pipeline.core.model.record import Record, stable_id
-from pipeline.core.times import period_of
-from pipeline.core.watch.updates import (
+from pipeline.core.alerts.updates import (
     LONGEST_WAIT,
     UpdateTimer,
     mark_sent,
     next_routine_update,
     schedule_update,
 )
+from pipeline.core.config.schema import Rules
+from pipeline.core.model.alerts import Alert, Member, event_member, next_revision, raised, standing_windows
+from pipeline.core.model.events import CANCELLED, PENDING, Event, Notice, Origin, Severity, Vm, region_of
+from pipeline.core.model.kinds import Kind
+from pipeline.core.model.messages import AlertKind
+from pipeline.core.model.record import Record, stable_id
+from pipeline.core.state.machine import BACKSTOP, ReadUpTo, Steps, ask_again_at
+from pipeline.core.state.memory import Memory
+from pipeline.core.times import period_of
 
 _DELETED, _PASSED = "DELETED", "PASSED"  # how a notice ends when Google does not end it
 _OVERRUN = timedelta(hours=1)  # how long after its window a notice waits for word that it is done
@@ -36,7 +36,7 @@ _ENDED_COUNTS_FOR = timedelta(
     days=60
 )  # how long an alert that goes on still counts a VM whose notice has ended
 _SAME_BATCH = timedelta(minutes=15)  # VMs in no group share an alert if their windows open this close
-_MOST_SEPARATE_REMINDERS = 2  # of one alert within LONGEST_WAIT; more than that are sent as one
+_MAX_SEPARATE_REMINDERS = 2  # of one alert within LONGEST_WAIT; more than that are sent as one
 
 
 class VmNotice(Record, frozen=True):
@@ -203,7 +203,7 @@ class Notices:
         # all that are due within LONGEST_WAIT are.
         close = min(self.rules.timing.reminders, default=timedelta()) / 4
         times = [time for time, _ in coming if time <= now + LONGEST_WAIT]
-        reach = LONGEST_WAIT if _count_reminders(times, close) > _MOST_SEPARATE_REMINDERS else close
+        reach = LONGEST_WAIT if _count_reminders(times, close) > _MAX_SEPARATE_REMINDERS else close
         members = []
         for time, each in coming:
             if time <= now + reach:

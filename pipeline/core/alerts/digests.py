@@ -7,13 +7,13 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import BACKSTOP, Steps
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.alerts import Alert, Member, event_member, next_revision
 from pipeline.core.model.events import Event, Severity, Vm
 from pipeline.core.model.kinds import FAILURES, Kind, Role
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record, stable_id
+from pipeline.core.state.machine import BACKSTOP, Steps
+from pipeline.core.state.memory import Memory
 from pipeline.core.times import period_of
 
 _EXPLAINS_REPAIRS_FOR = timedelta(minutes=15)

@@ -12,10 +12,10 @@ from typing import Any
 
 import msgspec
 
-from pipeline.core.machine.base import Machine, Question, Steps
-from pipeline.core.machine.memory import Cell, Memory
-from pipeline.core.model.dead_letters import fault_letter
+from pipeline.core.model.dead_letters import bug_letter
 from pipeline.core.model.record import Record, stable_id
+from pipeline.core.state.machine import Machine, Question, Steps
+from pipeline.core.state.memory import Cell, Memory
 
 RETRY_DELAYS = (timedelta(seconds=1), timedelta(seconds=15), timedelta(minutes=2))
 _COUNTED_FOR = timedelta(minutes=10)  # a record that then wakes without a fault starts afresh
@@ -98,7 +98,7 @@ class Driver:
         try:
             return self._run(steps)
         except Exception as error:
-            return [fault_letter(self.machine.name, error, None, "not tried again")]
+            return [bug_letter(self.machine.name, error, None, "not tried again")]
 
     def _run(self, steps: Steps) -> list[Record]:
         mark, outputs = self.memory.mark(), []
@@ -119,7 +119,7 @@ class Driver:
 
     def _letters(self, error: Exception, subject: Record, earlier_failures: int) -> list[Record]:
         if earlier_failures == 0:
-            return [fault_letter(self.machine.name, error, subject, "will be tried again")]
+            return [bug_letter(self.machine.name, error, subject, "will be tried again")]
         if earlier_failures == len(RETRY_DELAYS):
-            return [fault_letter(self.machine.name, error, subject, "given up")]
+            return [bug_letter(self.machine.name, error, subject, "given up")]
         return []

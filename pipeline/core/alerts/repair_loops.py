@@ -6,12 +6,12 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Rules
-from pipeline.core.machine.base import ReadUpTo, Steps, ask_again_at
-from pipeline.core.machine.memory import Memory
 from pipeline.core.model.alerts import Alert, Member, event_member, next_revision
 from pipeline.core.model.events import Event, Severity
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record, stable_id
+from pipeline.core.state.machine import ReadUpTo, Steps, ask_again_at
+from pipeline.core.state.memory import Memory
 
 
 class Repairs(Record, frozen=True):

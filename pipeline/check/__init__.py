@@ -1,0 +1,1 @@
+"""`hostwatch check`: tries a config before a real alert depends on it."""

@@ -1,0 +1,1 @@
+"""The answers that several parts need. Each is given here, and nowhere else."""
