@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from pipeline.core.alerts.notices import listed_notice
-from pipeline.core.config.grouping import with_config
 from pipeline.core.config.schema import Config, Rules
 from pipeline.core.deliver.routing import lacks_a_route
 from pipeline.core.model.alerts import Alert
@@ -26,6 +25,7 @@ from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record
 from pipeline.core.parse.entries import Heartbeat, Ignored, parse
 from pipeline.core.parse.redaction import entry_letter
+from pipeline.core.rules.groups import with_config
 from pipeline.core.state.machine import Question
 from pipeline.core.text import excerpt
 from pipeline.core.track.tracker import LookUp, LookUpPolicy

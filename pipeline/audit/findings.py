@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 
 from pipeline.audit.mig_rules import MIG_RULES
 from pipeline.audit.vm_rules import VM_RULES
+from pipeline.core.commands import gcloud
 from pipeline.core.errors import InputError
-from pipeline.core.gcloud import gcloud
 from pipeline.core.model.events import Severity, Vm
 from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.core.model.policy import Mig

@@ -1,7 +1,7 @@
 """The commands that several rules share, each in the form that fits the VM or group."""
 
 from pipeline.audit.rule import Problem
-from pipeline.core.gcloud import gcloud
+from pipeline.core.commands import gcloud
 from pipeline.core.model.inventory import Instance
 from pipeline.core.model.policy import Mig
 

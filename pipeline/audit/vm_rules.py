@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from pipeline.audit.fixes import mig_command, scheduling_problem
 from pipeline.audit.rule import Problem, Rule, rule
-from pipeline.core.gcloud import gcloud
+from pipeline.core.commands import gcloud
 from pipeline.core.model.events import Severity
 from pipeline.core.model.inventory import Instance
 from pipeline.core.model.policy import Policy

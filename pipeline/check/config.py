@@ -11,9 +11,9 @@ from pipeline.core.config.schema import BY_MIG, Config, Route
 from pipeline.core.config.silences import describe
 from pipeline.core.errors import InputError
 from pipeline.core.model.events import Severity, Vm
-from pipeline.core.model.fleet import group_labels
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.policy import Policy
+from pipeline.core.rules.groups import group_labels
 from pipeline.core.times import format_time
 from pipeline.notify.secrets import check_secret, secret_refs
 from pipeline.sources.fleet.inventory import Inventory

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from apache_beam.utils.timestamp import Timestamp
 
 
-class Clock:
+class JobClock:
     """The wall clock. `playback.StreamClock` replaces it, and reads the time from the element instead."""
 
     def now(self, element_time: Timestamp) -> datetime:

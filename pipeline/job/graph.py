@@ -15,7 +15,7 @@ from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.messages import Delivery
 from pipeline.core.track.tracker import Tracker
 from pipeline.job.batches import DEAD, MAIN
-from pipeline.job.clock import Clock
+from pipeline.job.clock import JobClock
 from pipeline.job.per_process import PerProcess
 from pipeline.job.stateful import Stateful
 from pipeline.job.transforms import COVERAGE, AddPolicy, ListNotices, MakeRows, ParseEntries, RouteAlerts
@@ -32,7 +32,7 @@ class Job:
     fleet: PerProcess[Fleet]
     settings: PerProcess[SettingsWatcher]
     sender: PerProcess[Sends]
-    clock: Clock
+    clock: JobClock
     success: Delivery = Delivery.SENT  # how a message that the sender took is recorded
 
 

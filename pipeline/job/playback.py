@@ -14,7 +14,7 @@ from apache_beam.utils.timestamp import Timestamp
 
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.messages import Delivery
-from pipeline.job.clock import Clock, as_datetime
+from pipeline.job.clock import JobClock, as_datetime
 from pipeline.job.graph import Job, build
 from pipeline.job.local_runner import local_runner
 from pipeline.job.per_process import PerProcess
@@ -29,7 +29,7 @@ _MOMENT = timedelta(microseconds=500)  # the stream ends just after `until`, so 
 
 
 @dataclass
-class StreamClock(Clock):
+class StreamClock(JobClock):
     """Follows the TestStream until it ends. The watermark then runs ahead, as it does in a drain."""
 
     end: datetime

@@ -18,7 +18,7 @@ from pipeline.core.model.record import Record
 from pipeline.core.state.driver import Answer, Driver
 from pipeline.core.state.machine import Machine
 from pipeline.job.batches import DEAD, MAIN, Batch, count, emit
-from pipeline.job.clock import Clock, as_datetime
+from pipeline.job.clock import JobClock, as_datetime
 from pipeline.job.journal import Journal
 
 # The watermark follows publish time, so only a drain can carry it this far past the clock.
@@ -33,7 +33,7 @@ class Stateful(beam.PTransform):
     """Batches of a machine's inputs in; batches of its outputs, and dead letters, out."""
 
     def __init__(
-        self, machine: Machine, clock: Clock, answer: Answer = lambda _: None, *, punctual: bool = False
+        self, machine: Machine, clock: JobClock, answer: Answer = lambda _: None, *, punctual: bool = False
     ) -> None:
         """A `punctual` machine also wakes by the worker's clock, so a backlog does not hold it up."""
         super().__init__()
@@ -87,7 +87,7 @@ class _Step(beam.DoFn):
     _WAKE, _NUDGE = beam.DoFn.TimerParam(WAKE), beam.DoFn.TimerParam(NUDGE)
     _TIME = beam.DoFn.TimestampParam
 
-    def __init__(self, machine: Machine, clock: Clock, answer: Answer, punctual: bool) -> None:
+    def __init__(self, machine: Machine, clock: JobClock, answer: Answer, punctual: bool) -> None:
         self._machine, self._clock, self._answer, self._punctual = machine, clock, answer, punctual
 
     def default_label(self) -> str:

@@ -24,7 +24,7 @@ from google.auth.exceptions import GoogleAuthError
 from pipeline.core.errors import InputError
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.text import excerpt
-from pipeline.job.clock import Clock
+from pipeline.job.clock import JobClock
 from pipeline.job.graph import Job, build
 from pipeline.job.local_runner import local_runner
 from pipeline.job.per_process import PerProcess
@@ -89,7 +89,7 @@ def streaming_pipeline(
     watcher = PerProcess(SettingsWatcher, settings, reload=True)
     build(
         pipeline,
-        Job(source, sinks, settings.config.rules, fleet, watcher, PerProcess(_sender, watcher), Clock()),
+        Job(source, sinks, settings.config.rules, fleet, watcher, PerProcess(_sender, watcher), JobClock()),
     )
     return pipeline
 

@@ -16,7 +16,7 @@ from pipeline.core.model.events import Event
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.parse.entries import Heartbeat, Ignored
 from pipeline.job.batches import Batch, count, emit
-from pipeline.job.clock import Clock, as_datetime
+from pipeline.job.clock import JobClock, as_datetime
 from pipeline.job.per_process import PerProcess
 from pipeline.sources.config import SettingsWatcher
 from pipeline.tables.schema import TABLES
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 class ParseEntries(beam.DoFn):
     """An entry in; its event or dead letter out. A direct heartbeat marks the last minute as watched."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: JobClock) -> None:
         self._clock = clock
 
     def process(self, data: bytes, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
@@ -108,7 +108,7 @@ class RouteAlerts(beam.DoFn):
 class MakeRows(beam.PTransform):
     """Batches of any step's records in; batches of rows, by table, out."""
 
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: JobClock) -> None:
         super().__init__()
         self._clock = clock
 
@@ -119,7 +119,7 @@ class MakeRows(beam.PTransform):
 
 
 class _Rows(beam.DoFn):
-    def __init__(self, clock: Clock) -> None:
+    def __init__(self, clock: JobClock) -> None:
         self._clock = clock
 
     def process(self, batch: Batch, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:

@@ -13,6 +13,9 @@ from pipeline.core.model.events import Event, Vm
 from pipeline.core.model.incidents import Incident
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.policy import Policy
+from pipeline.core.rules.groups import group_id
+from pipeline.core.rules.local_ssd import needs_backup
+from pipeline.core.rules.platform import platform_of
 from pipeline.core.text import excerpt
 from pipeline.core.track.tracker import TooLate
 from pipeline.core.track.windows import ZoneWindow
@@ -51,6 +54,7 @@ def event_row(event: Event) -> Row:
         "insert_id": event.insert_id,
         "operation_id": event.operation,
         "detail": event.detail,
+        "needs_backup": needs_backup(event.policy, notice) if notice and event.policy else None,
     }
 
 
@@ -111,6 +115,7 @@ def alert_row(delivered: Delivered) -> Row:
         "attempts": delivered.attempts,
         "error": delivered.error,
         "simulated": message.simulated,
+        "planned": message.planned,
     }
 
 
@@ -157,6 +162,8 @@ def _vm(vm: Vm, policy: Policy | None, mig: str | None) -> Row:
         "instance_id": vm.id,
         "instance_name": vm.name,
         "mig": mig,
+        "group_id": group_id(vm, policy, mig),
+        "platform": platform_of(vm, policy).value,
     }
     if policy is None:
         return place | _UNKNOWN_POLICY

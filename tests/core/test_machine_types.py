@@ -2,6 +2,7 @@ from datetime import timedelta
 
 import pytest
 
+from pipeline.core.model.machine_types import family_of
 from pipeline.core.model.policy import Policy
 from tests.support.timeline import vm
 
@@ -26,7 +27,7 @@ def test_what_maintenance_does_to_each_type(machine_type, ssd_gib, in_place, mig
 
     assert (policy.restarts_in_place, policy.can_migrate) == (in_place, migrates)
     assert policy.default_ssd_recovery == timedelta(hours=recovery_hours)
-    assert policy.can_perform_maintenance is not machine_type.startswith("x4")
+    assert family_of(machine_type).can_perform_maintenance is not machine_type.startswith("x4")
 
 
 @pytest.mark.parametrize(

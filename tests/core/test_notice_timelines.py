@@ -366,8 +366,8 @@ def test_a_notices_commands_fit_the_vm(name, fleet, commands):
 )
 def test_silence_ends_nothing_until_the_log_has_been_read_that_far(kind, entries):
     host, read_up_to = LiveFlow(ONE), [at(100)]
-    host.host.zones = Stage(host.host.zones.machine, lambda question: read_up_to[0])
-    host.host.stages = (*host.host.stages, host.host.zones)
+    host.flow.zones = Stage(host.flow.zones.machine, lambda question: read_up_to[0])
+    host.flow.stages = (*host.flow.stages, host.flow.zones)
     for time, entry in entries:
         host.gets(time, entry)
     assert host.until(at(4 * HOUR)).messages(state="resolved") == []

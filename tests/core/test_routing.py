@@ -215,7 +215,7 @@ def test_a_running_job_logs_an_alert_that_no_route_takes(tmp_path, caplog, route
     path.write_text(f"{RECEIVERS}routes: [{routes}]")
     [alert] = (
         each
-        for each in LiveFlow().host.run([parse(as_bytes(OUTAGE[0]), "test")], Round(at(0)))
+        for each in LiveFlow().flow.run([parse(as_bytes(OUTAGE[0]), "test")], Round(at(0)))
         if isinstance(each, Alert)
     )
     [message] = steps.route_alerts([alert], SettingsWatcher(load_settings(str(path)), reload=True))

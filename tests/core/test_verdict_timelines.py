@@ -2,11 +2,8 @@
 
 import pytest
 
-from pipeline.core.model.alerts import Member
-from pipeline.core.model.events import Severity
+from pipeline.core import commands
 from pipeline.core.model.fleet import VmStatus
-from pipeline.core.model.kinds import Kind
-from pipeline.notify.wording import commands
 from tests.support.instances import gke_node, instance, managed_group, slurm_node, vm_id
 from tests.support.timeline import (
     DAY,
@@ -332,16 +329,15 @@ def test_the_commands_that_start_maintenance_early_fit_each_vm():
     fleet = fleet_of(
         [gke_node("node-1"), slurm_node("a3-0"), instance("hana", machine_type="x4-megamem-960-metal")]
     )
-    members = [
-        Member(vm(name), fleet.policy(vm(name)), None, Kind.UPCOMING_MAINTENANCE, at(0), (Severity.INFO,))
-        for name in ("node-1", "a3-0", "hana", TPU)
+    targets = [
+        commands.target_of(vm(name), fleet.policy(vm(name)), None) for name in ("node-1", "a3-0", "hana", TPU)
     ]
-    assert commands.early_maintenance_commands(members) == [
+    assert commands.early_maintenance_commands(targets) == [
         "kubectl label nodes node-1 cloud.google.com/perform-maintenance=true",
         f"gcloud compute instances perform-maintenance a3-0 {PLACE}",
         f"gcloud compute instances stop hana {PLACE}",
         f"gcloud compute instances start hana {PLACE}",
     ]
-    assert commands.drain_commands(members) == [
+    assert commands.drain_commands(targets) == [
         "scontrol update NodeName=a3-0 State=DRAIN Reason=host-maintenance"
     ]

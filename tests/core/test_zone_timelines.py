@@ -248,7 +248,7 @@ def test_a_fresh_failure_does_not_turn_an_old_one_overdue_during_a_backlog():
 def test_a_deadline_that_wakes_long_after_its_time_waits_to_see_if_this_is_a_drain():
     live_host = LiveFlow()
     live_host.gets(0, log(0, "hostError"))
-    [driver] = live_host.host.tracker.drivers.values()
+    [driver] = live_host.flow.tracker.drivers.values()
 
     assert list(driver.wake(at(420), now=at(HOUR))) == []
     assert [incident.status for incident in driver.wake(at(HOUR + 90))] == ["overdue"]

@@ -15,7 +15,7 @@ from pipeline.core.model.messages import Outcome, Result
 from pipeline.core.state import stored
 from pipeline.core.track.tracker import Tracker
 from pipeline.job import journal, playback, stateful
-from pipeline.job.clock import Clock
+from pipeline.job.clock import JobClock
 from pipeline.job.graph import Job
 from pipeline.job.per_process import PerProcess
 from pipeline.job.sinks import WriteFolder
@@ -42,7 +42,7 @@ class Scripted:
         return [second for second, name, *_ in self.asked if name == receiver]
 
 
-class ScriptedClock(Clock):
+class ScriptedClock(JobClock):
     """Follows the processing-time timers, which Beam stamps with the time for which they were set."""
 
     def __init__(self, sender, end):

@@ -25,7 +25,7 @@ from tests.support.messages import (
     watchdog,
 )
 from tests.support.paging_servers import Alertmanager
-from tests.support.sending import SendingHost
+from tests.support.sending import SendingFlow
 from tests.support.slack_server import LOSE_REPLY, HttpServer, Reply
 from tests.support.timeline import DAY, HOUR, at, log, settings_of
 
@@ -54,7 +54,7 @@ def send(message, *urls, **options):
 
 
 def test_an_incident_fires_escalates_survives_a_restart_and_resolves(manager, team):
-    host = SendingHost(config(manager.url), [instance("db-1", labels={"team": "db", "cost-centre": "7"})])
+    host = SendingFlow(config(manager.url), [instance("db-1", labels={"team": "db", "cost-centre": "7"})])
     host.gets(0, log(0, "hostError", "db-1"))
     [alert], [row] = manager.firing, host.played.messages()
     assert alert["labels"] == {
@@ -99,7 +99,7 @@ def test_a_label_is_added_when_it_is_learnt_and_never_taken_away(manager):
         return [(each["labels"].get("label_team"), each["labels"]["escalation"]) for each in manager.firing]
 
     [vm] = down().vms
-    host = SendingHost(config(manager.url)).sends(0, down())
+    host = SendingFlow(config(manager.url)).sends(0, down())
     assert teams() == [(None, "0")]
     host.sends(5, down(revision=2, vms=(replace(vm, labels={"team": "db"}),)))
     assert teams() == [("db", "0")]
@@ -138,14 +138,14 @@ def ends(request):
 def test_what_may_have_arrived_is_resolved_too():
     with HttpServer() as peer:
         peer.fail(LOSE_REPLY, Reply(503))
-        host = SendingHost(config(peer.url))
+        host = SendingFlow(config(peer.url))
         host.sends(0, down(severity=Severity.WARNING)).sends(1, overdue()).sends(2, back()).until(at(DAY))
     assert (len(peer.requests), ends(peer.requests[-1])) == (3, {"warning": True, "critical": True})
 
 
 def test_one_peer_is_enough_and_the_other_hears_the_end_when_it_is_back():
     with HttpServer() as sick, HttpServer() as well:
-        host = SendingHost(config(sick.url, well.url)).sends(0, down())
+        host = SendingFlow(config(sick.url, well.url)).sends(0, down())
         sick.outage = Reply(503)
         host.sends(10, back()).until(at(100))
         assert host.deliveries() == [("firing", "sent"), ("resolved", "sent")]

@@ -8,7 +8,7 @@ from pipeline.notify.channels.registry import open_channel
 from pipeline.notify.wording.templating import Templates
 from tests.support.messages import HOSTILE, START, STOP, down, filled_with, storm
 from tests.support.paging_servers import ChatServer
-from tests.support.sending import SendingHost
+from tests.support.sending import SendingFlow
 from tests.support.slack_server import LOSE_REPLY, PASS, Reply
 from tests.support.timeline import HOUR, at, log
 
@@ -34,7 +34,7 @@ def send(message):
 @pytest.mark.parametrize("fault", [PASS, Reply(429), Reply(500), LOSE_REPLY])
 def test_an_incident_is_one_thread_though_every_other_request_fails(chat, fault):
     chat.fail(*[fault, PASS] * 3)
-    host = SendingHost(CONFIG)
+    host = SendingFlow(CONFIG)
     host.gets(0, log(0, "hostError"))
     host.gets(900, log(900, "start"))
     host.until(at(HOUR))
@@ -49,7 +49,7 @@ def test_an_incident_is_one_thread_though_every_other_request_fails(chat, fault)
 
 
 def test_a_burst_keeps_to_the_rate_limit_and_each_alert_has_its_thread(chat):
-    host = SendingHost(CONFIG)
+    host = SendingFlow(CONFIG)
     chat.rate.clock = host.clock
     for name in "abc":
         host.sends(0, down(alert_id=name))

@@ -12,7 +12,7 @@ from pipeline.notify.channels.registry import open_channel
 from pipeline.notify.wording.templating import Templates
 from tests.support.messages import HOSTILE, back, down, filled_with, lost, overdue, storm
 from tests.support.paging_servers import PagerDutyServer
-from tests.support.sending import SendingHost
+from tests.support.sending import SendingFlow
 from tests.support.slack_server import LOSE_REPLY, PASS, Reply
 from tests.support.timeline import DAY, HOUR, at, log
 
@@ -29,7 +29,7 @@ def pager(monkeypatch):
 
 def host_for(pager, *names):
     section = f"{{pagerduty: {{routing_key: 'env:PD_KEY', api_url: '{pager.api_url}'}}}}"
-    host = SendingHost("receivers:\n" + "".join(f"  {name}: {section}\n" for name in names or ["ops"]))
+    host = SendingFlow("receivers:\n" + "".join(f"  {name}: {section}\n" for name in names or ["ops"]))
     pager.rate.clock = host.clock
     return host
 

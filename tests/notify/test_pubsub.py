@@ -10,7 +10,7 @@ from google.cloud import pubsub_v1
 
 from pipeline.core.config.receivers import PubSubReceiver, Receiver
 from pipeline.core.model.messages import Result, Send
-from pipeline.notify.channels import faults, payload
+from pipeline.notify.channels import errors, payload
 from pipeline.notify.channels.registry import open_channel
 from pipeline.notify.wording.templating import Templates
 from tests.support.messages import back, down, filled_with, group_down, storm, watchdog
@@ -99,7 +99,7 @@ def refusing_pubsub(code):
     ],
 )
 def test_a_fault_ends_the_one_attempt(monkeypatch, code, result, reason):
-    monkeypatch.setattr(faults, "TIMEOUT", 60 if code else 0.3)
+    monkeypatch.setattr(errors, "TIMEOUT", 60 if code else 0.3)
     with refusing_pubsub(code) as (address, calls):
         monkeypatch.setenv("PUBSUB_EMULATOR_HOST", address)
         outcome = send("projects/p/topics/t", down())

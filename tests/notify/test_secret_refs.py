@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.notify import secrets as secrets_module
-from pipeline.notify.channels import faults
+from pipeline.notify.channels import errors
 from pipeline.notify.secrets import FRESH_FOR, SecretError, Secrets, SecretUnavailable, resolve
 from tests.support.secret_server import ENDPOINT_VARIABLE, SecretServer, google_error
 from tests.support.slack_server import HANG, HANG_UP, Reply
@@ -78,7 +78,7 @@ def test_a_regional_secret_is_read_from_its_region(manager, monkeypatch, suffix,
     ],
 )
 def test_a_fault_in_secret_manager_ends_the_one_attempt(manager, monkeypatch, fault, kind, cause):
-    monkeypatch.setattr(faults, "TIMEOUT", 0.3 if fault == HANG else 60)
+    monkeypatch.setattr(errors, "TIMEOUT", 0.3 if fault == HANG else 60)
     manager.fail(fault)
     with pytest.raises(SecretError, match=f"^{REF}: .*{cause}") as caught:
         resolve(REF)

@@ -2,9 +2,9 @@
 
 import pytest
 
+from pipeline.check import samples
 from pipeline.core.errors import InputError
 from pipeline.core.model.messages import Result
-from pipeline.embedded import samples
 from pipeline.sources.config import Settings
 from tests.support.paging_servers import ChatServer, PagerDutyServer
 from tests.support.slack_server import LOSE_REPLY, PASS, Reply

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.sending import SendingHost
+from tests.support.sending import SendingFlow
 from tests.support.slack_server import HttpServer
 from tests.support.timeline import DAY, HOUR, at, log, settings_of
 
@@ -18,7 +18,7 @@ def hook(monkeypatch):
 
 
 def failing_under_a_silence(names, until):
-    host = SendingHost(f"{RECEIVER}silences: [{{match: {{}}, until: {at(until).isoformat()}}}]")
+    host = SendingFlow(f"{RECEIVER}silences: [{{match: {{}}, until: {at(until).isoformat()}}}]")
     for name in names:
         host.gets(0, log(0, "hostError", name))
     return host

@@ -3,7 +3,7 @@ import pytest
 from pipeline.core.config.reader import parse_config
 from pipeline.core.config.receivers import Receiver, SlackReceiver
 from pipeline.core.model.messages import Result, Send
-from pipeline.notify.channels import faults
+from pipeline.notify.channels import errors
 from pipeline.notify.channels.registry import open_channel
 from pipeline.notify.wording.templating import Templates
 from tests.support.messages import HOSTILE, START, STOP, back, down, filled_with, overdue, storm
@@ -100,7 +100,7 @@ def test_a_locked_thread_loses_the_timeline_but_no_escalation(slack, thread):
     ],
 )
 def test_a_fault_ends_the_one_attempt(slack, thread, monkeypatch, editing, fault, result):
-    monkeypatch.setattr(faults, "TIMEOUT", 0.3 if fault == HANG else 60)
+    monkeypatch.setattr(errors, "TIMEOUT", 0.3 if fault == HANG else 60)
     slack.fail(fault)
     outcome = bot(slack).send(Send(overdue(), thread=thread if editing else {}))
     assert (outcome.result, outcome.progress) == (result, ())

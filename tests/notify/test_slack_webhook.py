@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pipeline.core.config.receivers import Receiver, SlackReceiver
 from pipeline.core.model.messages import Link, Result, Send, Step, Wording
-from pipeline.notify.channels import faults, slack_message
+from pipeline.notify.channels import errors, slack_message
 from pipeline.notify.channels.registry import open_channel
 from pipeline.notify.wording.templating import Templates
 from tests.support.messages import HOSTILE, START, STOP, back, down, filled_with, storm
@@ -61,7 +61,7 @@ def test_a_later_revision_stands_alone(slack):
     ],
 )
 def test_a_fault_ends_the_one_attempt(slack, monkeypatch, fault, result, reason, wait):
-    monkeypatch.setattr(faults, "TIMEOUT", 0.3 if fault == HANG else 60)
+    monkeypatch.setattr(errors, "TIMEOUT", 0.3 if fault == HANG else 60)
     slack.fail(fault)
     outcome = send(down())
     assert (outcome.result, outcome.retry_after) == (result, wait)

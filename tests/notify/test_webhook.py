@@ -5,7 +5,7 @@ import pytest
 
 from pipeline.core.config.receivers import Receiver, WebhookReceiver
 from pipeline.core.model.messages import Result, Send
-from pipeline.notify.channels import faults
+from pipeline.notify.channels import errors
 from pipeline.notify.channels.registry import open_channel
 from pipeline.notify.wording.templating import Templates
 from pipeline.tables.schema import columns
@@ -98,7 +98,7 @@ def test_a_token_or_a_login_in_the_url_becomes_a_header(hook, monkeypatch):
     ],
 )
 def test_each_reply_ends_the_one_attempt(hook, monkeypatch, reply, result):
-    monkeypatch.setattr(faults, "TIMEOUT", 0.3 if reply == HANG else 60)
+    monkeypatch.setattr(errors, "TIMEOUT", 0.3 if reply == HANG else 60)
     hook.fail(reply)
     assert send(down()).result is result
     assert len(hook.requests) <= 1

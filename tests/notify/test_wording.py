@@ -60,7 +60,7 @@ def test_a_storm_of_10000_vms_fits_in_slack(monkeypatch):
     failures = [
         parse(as_bytes(log(0, "hostError", vm(name, project=name[-3:] * 9))), "test") for name in names
     ]
-    outputs = LiveFlow().host.run(failures, Round(at(600)))
+    outputs = LiveFlow().flow.run(failures, Round(at(600)))
     *_, alert = (each for each in outputs if isinstance(each, Alert))
     [copy] = copies(alert, Config())
 

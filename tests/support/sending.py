@@ -8,20 +8,20 @@ from pipeline import steps
 from pipeline.core.deliver.outbox import Attempt
 from pipeline.core.model.messages import Delivery
 from pipeline.core.state import stored
-from pipeline.embedded.flow import Host
+from pipeline.embedded.flow import Flow
 from pipeline.embedded.stage import Round
 from pipeline.notify.sender import Sender
 from tests.support.timeline import LiveFlow, T, at
 
 
-class SendingHost(LiveFlow):
+class SendingFlow(LiveFlow):
     """Attempts are real, but take none of the test's time."""
 
     def __init__(self, config, resources=()):
         super().__init__(resources, config)
         self.sender, self.now = Sender(self.settings), T
         ask = partial(steps.ask_fleet, self.fleet, self.rules)
-        self.host = Host(self.rules, self.settings, ask=ask, send=self._answer, success=Delivery.SENT)
+        self.flow = Flow(self.rules, self.settings, ask=ask, send=self._answer, success=Delivery.SENT)
 
     def clock(self):
         return (self.now - T).total_seconds()
@@ -30,7 +30,7 @@ class SendingHost(LiveFlow):
         """Hands a message straight to the outbox."""
         self.until(at(time))
         self.now, message = at(time), replace(message, created_at=at(time), fingerprint=str(message.revision))
-        self.played.keep(self.host.outbox.run([message], Round(self.now, self.now)))
+        self.played.keep(self.flow.outbox.run([message], Round(self.now, self.now)))
         return self
 
     def deliveries(self, **wanted):
@@ -39,7 +39,7 @@ class SendingHost(LiveFlow):
     @property
     def state(self):
         """The outbox's records, as a host stores them."""
-        memories = (driver.memory for driver in self.host.outbox.drivers.values())
+        memories = (driver.memory for driver in self.flow.outbox.drivers.values())
         return b"".join(
             bytes(stored.change_of(each, place).record) for each in memories for place in each.cells
         )

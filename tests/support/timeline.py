@@ -1,7 +1,7 @@
 """Plays entries through a host, so that a test reads as a timeline.
 
 `replay` and `live` run the embedded host, on the input's clock and on a scripted wall clock. `stream` runs
-the Beam graph, and is a thousand times slower. tests/job/test_both_hosts.py holds them to the same rows.
+the Beam graph, and is a thousand times slower. tests/job/test_both_runners.py holds them to the same rows.
 """
 
 import json

@@ -13,7 +13,7 @@ from google.cloud.logging_v2.types import LogEntry, WriteLogEntriesRequest
 
 from pipeline.core.parse.methods import LOG_FILTER
 from pipeline.job import sinks, transforms
-from pipeline.job.clock import Clock
+from pipeline.job.clock import JobClock
 from pipeline.job.transforms import ParseEntries
 from tests.support.needs import missing
 
@@ -50,7 +50,9 @@ def test_each_sinks_heartbeat_becomes_the_log_line_that_its_watchdog_counts(plan
     request = WriteLogEntriesRequest.from_json(body)  # Google's own type refuses unknown fields.
     with caplog.at_level(logging.INFO, "pipeline"):
         for entry in request.entries:
-            assert list(ParseEntries(Clock()).process(LogEntry.to_json(entry).encode(), Timestamp(0))) == []
+            assert (
+                list(ParseEntries(JobClock()).process(LogEntry.to_json(entry).encode(), Timestamp(0))) == []
+            )
 
     metric = planned["google_logging_metric.sink_heartbeats[0]"]
     counted = [line for line in caplog.messages if re.search(pattern(metric["filter"]), line)]
@@ -64,7 +66,7 @@ def test_each_sinks_heartbeat_becomes_the_log_line_that_its_watchdog_counts(plan
 def test_the_direct_heartbeat_becomes_the_log_line_that_its_watchdog_counts(planned, caplog):
     data = base64.b64decode(planned["google_cloud_scheduler_job.heartbeat"]["pubsub_target"][0]["data"])
     with caplog.at_level(logging.INFO, "pipeline"):
-        list(ParseEntries(Clock()).process(data, Timestamp(60)))
+        list(ParseEntries(JobClock()).process(data, Timestamp(60)))
     [line] = caplog.messages
     assert re.search(pattern(planned["google_logging_metric.heartbeats[0]"]["filter"]), line)
 
@@ -72,8 +74,8 @@ def test_the_direct_heartbeat_becomes_the_log_line_that_its_watchdog_counts(plan
 def test_a_broken_entry_and_a_refused_row_each_log_a_line_that_the_dead_letter_watchdog_matches(
     planned, caplog
 ):
-    [letters] = ParseEntries(Clock()).process(b"not JSON", Timestamp(0))
-    list(transforms._Rows(Clock()).process(letters.value, Timestamp(0)))
+    [letters] = ParseEntries(JobClock()).process(b"not JSON", Timestamp(0))
+    list(transforms._Rows(JobClock()).process(letters.value, Timestamp(0)))
     [row] = sinks._letter_rows("events", {"zone": 7}, "invalid")
     sinks._log_lost("dead_letters", row, "invalid")
 

@@ -10,7 +10,6 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
-from tests.job.test_both_hosts import FLEET, final, history
 
 from pipeline.core.errors import InputError
 from pipeline.core.model.incidents import Status
@@ -19,6 +18,7 @@ from pipeline.core.track.open_incidents import OpenIncident, OpenIncidents
 from pipeline.embedded.stage import Stage
 from pipeline.embedded.watch.rows import FolderWriter
 from pipeline.embedded.watch.state import State
+from tests.job.test_both_runners import FLEET, final, history
 from tests.support.command import hostwatch, refusal, tables_in, write_json
 from tests.support.timeline import as_bytes, seconds, vm
 from tests.support.watching import ago, logged

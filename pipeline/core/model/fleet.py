@@ -8,19 +8,6 @@ from pipeline.core.model.events import Notice, Vm
 from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record
 
-# Not real labels, which cannot hold a colon. The value of each is CLUSTER/NAME.
-GKE_POOL, SLURM_NODESET = "gke:pool", "slurm:nodeset"
-
-
-def group_labels(policy: Policy) -> dict[str, str]:
-    """The VM's labels, with its GKE node pool and its Slurm nodeset among them."""
-    labels = dict(policy.labels)
-    if policy.gke and policy.gke.pool:
-        labels[GKE_POOL] = f"{policy.gke.cluster}/{policy.gke.pool}"
-    if nodeset := labels.get("slurm_nodeset"):
-        labels[SLURM_NODESET] = "/".join(filter(None, (labels.get("slurm_cluster_name"), nodeset)))
-    return labels
-
 
 class VmStatus(Record, frozen=True):
     """A VM as the Compute API shows it now."""
@@ -48,7 +35,7 @@ class Fleet(Protocol):
     def count(self, project: str, label: str, value: str) -> int | None:
         """How many VMs with this label are meant to be running. None until the project has been listed.
 
-        `GKE_POOL` and `SLURM_NODESET` count as labels too.
+        Labels are as `rules.groups.group_labels` gives them.
         """
 
     def notices(self) -> Iterable[tuple[Vm, Notice]]:

@@ -106,6 +106,7 @@ class Message(Record, frozen=True, tag="message"):
     updatable: bool = True  # False: no later revision follows
     fingerprint: str = ""  # equal when nothing changed for this receiver
     alarms: int = 0  # grows with each turn for the worse
+    planned: bool = False  # it reports planned maintenance, under the kind `storm`
 
     @property
     def data_lost(self) -> bool:

@@ -92,11 +92,6 @@ class Policy(Record, frozen=True):
         )
 
     @property
-    def can_perform_maintenance(self) -> bool:
-        """Whether `gcloud compute instances perform-maintenance` works on this machine type."""
-        return family_of(self.machine_type).can_perform_maintenance
-
-    @property
     def default_ssd_recovery(self) -> timedelta:
         family = family_of(self.machine_type)
         return timedelta(

@@ -15,6 +15,7 @@ from pipeline.core.model.events import Event, Notice, Vm
 from pipeline.core.model.incidents import Incident
 from pipeline.core.model.kinds import FAILURES, Kind
 from pipeline.core.model.record import Record
+from pipeline.core.rules.notices import stands
 from pipeline.core.state.machine import INSTANT
 from pipeline.core.track.transitions import (
     Check,
@@ -85,10 +86,9 @@ def incidents_of(
 
 def _standing(announced: Event | None, failure: Event, rules: Rules) -> Notice | None:
     notice = announced.notice if announced else None
-    if not (announced and notice) or notice.ended or not same_vm(announced.vm, failure.vm):
+    if not (announced and notice and same_vm(announced.vm, failure.vm)):
         return None
-    stands_until = notice.window_end or announced.time + rules.timing.late_limit
-    return notice if failure.time <= stands_until else None
+    return notice if stands(notice, announced.time, failure.time, rules.timing) else None
 
 
 def _recent_errors(errors: Sequence[HostErrors], failure: Event, rules: Rules) -> tuple[HostErrors, ...]:

@@ -15,8 +15,8 @@ from pipeline.core.deliver.routing import RoutedAlert, copies, receivers_left_ou
 from pipeline.core.model.alerts import Alert, Member
 from pipeline.core.model.messages import AffectedVm, AlertKind, Link, Message, State, Step, Wording
 from pipeline.core.text import first_few, one_line
-from pipeline.notify.wording.commands import vm_links, zone_links
 from pipeline.notify.wording.facts import facts_of
+from pipeline.notify.wording.links import vm_links, zone_links
 from pipeline.notify.wording.phrases import by_urgency
 from pipeline.notify.wording.templating import TemplateError, Templates
 
@@ -106,6 +106,7 @@ def _message(
         updatable=alert.updatable,
         fingerprint=copy.fingerprint,
         alarms=copy.alarms,
+        planned=alert.planned,
     )
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from pipeline.core.commands import start_commands
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.kinds import Kind
-from pipeline.notify.wording.commands import start_commands
-from pipeline.notify.wording.phrases import MAX_NAMES, Facts, Phrases, by_urgency
+from pipeline.notify.wording.phrases import MAX_NAMES, Facts, Phrases, by_urgency, targets
 
 
 def digest_facts(members: Sequence[Member], period: tuple[datetime, datetime], say: Phrases) -> Facts:
@@ -29,5 +29,5 @@ def digest_facts(members: Sequence[Member], period: tuple[datetime, datetime], s
         "left_off": say.listed(left_off),
         "deleted": say.listed(by_urgency(deleted)),
         "unknown_policy": unknown,
-        "start_left_off": start_commands(left_off[:MAX_NAMES]),
+        "start_left_off": start_commands(targets(left_off[:MAX_NAMES])),
     }

@@ -3,16 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from pipeline.core.commands import inspect_commands, start_commands
 from pipeline.core.config.schema import Config
 from pipeline.core.deliver.routing import RoutedAlert
 from pipeline.core.model.alerts import GroupDown, Member
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind, State
 from pipeline.core.text import first_few
-from pipeline.notify.wording.commands import inspect_commands, start_commands
 from pipeline.notify.wording.digest import digest_facts
 from pipeline.notify.wording.notice import notice_facts
-from pipeline.notify.wording.phrases import MAX_GROUPS, Facts, Phrases, span
+from pipeline.notify.wording.phrases import MAX_GROUPS, Facts, Phrases, span, targets
 from pipeline.notify.wording.storm import storm_facts
 from pipeline.notify.wording.vm import vm_facts
 
@@ -50,7 +50,7 @@ def facts_of(copy: RoutedAlert, vms: Sequence[Member], config: Config) -> Facts:
     elif alert.kind is AlertKind.NOTICE:
         facts |= _one_off_facts(vms[0])
     else:
-        facts |= {"inspect": inspect_commands(vms)}
+        facts |= {"inspect": inspect_commands(targets(vms))}
     return facts
 
 
@@ -60,8 +60,8 @@ def _one_off_facts(member: Member) -> Facts:
     return {
         "what": member.cause.label,
         "keeps_data": bool(policy and policy.local_ssds and not policy.scratch_ssd),
-        "inspect": inspect_commands([member]),
-        "start": [] if deleted else start_commands([member]),
+        "inspect": inspect_commands(targets([member])),
+        "start": [] if deleted else start_commands(targets([member])),
     }
 
 

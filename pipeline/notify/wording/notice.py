@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from datetime import datetime
 from operator import itemgetter
 
+from pipeline.core.commands import drain_commands, early_maintenance_commands, resume_commands
 from pipeline.core.model.alerts import Alert, Member, standing_windows
 from pipeline.core.model.events import ONGOING, PENDING, Notice
 from pipeline.core.model.policy import Policy
 from pipeline.core.rules.overlap import most_at_once, overlaps_most
 from pipeline.core.text import first_few
-from pipeline.notify.wording.commands import drain_commands, early_maintenance_commands, resume_commands
-from pipeline.notify.wording.phrases import Facts, Phrases, span
+from pipeline.notify.wording.phrases import Facts, Phrases, span, targets
 
 
 def notice_facts(alert: Alert, vms: Sequence[Member], say: Phrases) -> Facts:
@@ -39,9 +39,9 @@ def notice_facts(alert: Alert, vms: Sequence[Member], say: Phrases) -> Facts:
         "ssd_at_risk": sum(_risks_data(policy, notice) for policy, notice in stopping),
         "ssd_in_place": sum(_holds_data(p) and not _risks_data(p, notice) for p, notice in stopping),
         "unknown_policy": sum(member.policy is None for member, _ in standing),
-        "drain": drain_commands(next_up),
-        "perform": early_maintenance_commands(next_up),
-        "resume": resume_commands(next_up),
+        "drain": drain_commands(targets(next_up)),
+        "perform": early_maintenance_commands(targets(next_up)),
+        "resume": resume_commands(targets(next_up)),
     }
 
 

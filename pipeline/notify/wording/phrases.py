@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
+from pipeline.core.commands import Target, target_of
 from pipeline.core.deliver.routing import RoutedAlert
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.kinds import Kind
@@ -55,6 +56,10 @@ def by_urgency(members: Sequence[Member]) -> list[Member]:
         if latest.get(path, member) is member:
             distinct.setdefault(path, member)
     return list(distinct.values())
+
+
+def targets(members: Sequence[Member]) -> list[Target]:
+    return [target_of(each.vm, each.policy, each.mig) for each in members]
 
 
 def span(duration: timedelta) -> str:

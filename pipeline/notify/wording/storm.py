@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+from pipeline.core.commands import inspect_commands, resume_commands, start_commands
 from pipeline.core.deliver.routing import RoutedAlert
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.incidents import UNKNOWN_ENDS, EndReason, Expects, LocalSsd, Status
 from pipeline.core.times import format_duration
-from pipeline.notify.wording.commands import inspect_commands, resume_commands, start_commands
-from pipeline.notify.wording.phrases import MAX_GROUPS, MAX_NAMES, Facts, Phrases, by_urgency
+from pipeline.notify.wording.phrases import MAX_GROUPS, MAX_NAMES, Facts, Phrases, by_urgency, targets
 
 _MAX_WAVES = 4
 _WAVE = timedelta(minutes=10)
@@ -33,7 +33,7 @@ def storm_facts(copy: RoutedAlert, vms: Sequence[Member], say: Phrases) -> Facts
     to_inspect = {
         (m.vm.project, m.mig or m.vm.path): m
         for m in (*stuck, *unconfirmed)
-        if m.mig or not start_commands([m])
+        if m.mig or not start_commands(targets([m]))
     }
     zone_vms = max((m.policy.zone_vms or 0 for m in copy.alert.members if m.policy), default=0)
     downtimes = [m.incident.downtime_seconds or 0 for m in copy.members if m.incident]
@@ -60,10 +60,10 @@ def storm_facts(copy: RoutedAlert, vms: Sequence[Member], say: Phrases) -> Facts
         "longest": format_duration(max(downtimes)) if any(downtimes) else None,
         "to_come": copy.alert.to_come,
         "now": say.clock(say.now),
-        "start": start_commands(to_start[:MAX_NAMES]),
-        "start_stopped": start_commands(stopped[:MAX_NAMES]),
-        "list_groups": inspect_commands(list(to_inspect.values())[:MAX_GROUPS]),
-        "resume": resume_commands(back[:MAX_NAMES]),
+        "start": start_commands(targets(to_start[:MAX_NAMES])),
+        "start_stopped": start_commands(targets(stopped[:MAX_NAMES])),
+        "list_groups": inspect_commands(targets(list(to_inspect.values())[:MAX_GROUPS])),
+        "resume": resume_commands(targets(back[:MAX_NAMES])),
     }
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from pipeline.core import commands
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.policy import Mig
+from pipeline.core.rules.platform import Platform
 from pipeline.core.text import first_few
 from pipeline.core.times import format_duration
-from pipeline.notify.wording import commands
 from pipeline.notify.wording.phrases import Facts, Phrases, span
 
 _MAX_LABELS = 6
@@ -39,7 +40,7 @@ def vm_facts(member: Member, say: Phrases) -> Facts:
         "action": member.action,
         "stops_by": say.clock(member.stops_by),
         "time_left": span(member.stops_by - now) if member.stops_by and member.stops_by > now else None,
-        **_commands(member),
+        **_commands(commands.target_of(vm, member.policy, member.mig)),
     }
     if incident:
         facts |= {
@@ -76,19 +77,19 @@ def _label_text(labels: Mapping[str, str], config_keys: Sequence[str]) -> str:
     return first_few([f"{key}={labels[key]}" for key in (*matched, *others)], _MAX_LABELS, " ")
 
 
-def _commands(member: Member) -> Facts:
-    platform, describe = commands.platform_of(member), commands.describe_command(member)
-    start = commands.start_commands([member])
-    gke = platform is commands.Platform.GKE
+def _commands(target: commands.Target) -> Facts:
+    platform, describe = target.platform, commands.describe_command(target)
+    start = commands.start_commands([target])
+    gke = platform is Platform.GKE
     return {
         "platform": platform.value,
         "start_commands": start,
-        "resume_commands": commands.resume_commands([member]),
+        "resume_commands": commands.resume_commands([target]),
         # Templates print `start` without a test, so a VM that gcloud must not start gets a harmless command.
         "start": start[0] if start else describe,
         "describe": describe,
-        "list_group": describe if gke else commands.list_group_command(member),
-        "discard": commands.discard_command(member),
+        "list_group": describe if gke else commands.list_group_command(target),
+        "discard": commands.discard_command(target),
     }
 
 

@@ -10,9 +10,10 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline.core.model.events import Notice, Vm
-from pipeline.core.model.fleet import VmStatus, group_labels
+from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.core.model.policy import Mig, Policy
+from pipeline.core.rules.groups import group_labels
 from pipeline.sources.files.items import BROKEN, LOG_ENTRY, ItemReader, open_items
 from pipeline.sources.files.json_stream import Unreadable
 from pipeline.sources.files.paths import spooled
