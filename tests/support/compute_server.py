@@ -18,6 +18,12 @@ def google_error(code, message, reason=None, **fields):
     return code, {"error": {"code": code, "message": message, **reasons, **fields}}
 
 
+def refusal(reason, message="Refused", **metadata):
+    """A 403 with an ErrorInfo."""
+    info = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason, "metadata": metadata}
+    return google_error(403, message, status="PERMISSION_DENIED", details=[info])
+
+
 QUOTA = google_error(403, "Quota exceeded for quota metric 'Read requests'", "rateLimitExceeded")
 FORBIDDEN = google_error(403, "Required 'compute.instances.list' permission", "forbidden")
 API_OFF = google_error(403, "Compute Engine API has not been used in this project", "accessNotConfigured")
