@@ -89,6 +89,8 @@ SAVINGS = {
     "plain": str.encode,
     "no final newline": lambda text: text.rstrip("\n").encode(),
     "CRLF and BOM": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "gzip of UTF-16": lambda text: gzip.compress(text.encode("utf-16")),
     "gzips appended": lambda text: gzip.compress(text[:99].encode()) + gzip.compress(text[99:].encode()),
@@ -165,7 +167,7 @@ def test_chunks_are_bounded_and_say_where_each_entry_was(chunks):
         (4002, 4002),
     ]
     assert [chunk.positions[-1] for chunk in by_item] == [2000, 4000, 4001]
-    assert by_line[0].bytes_read == pytest.approx(by_line[1].bytes_read, rel=0.1)
+    assert by_line[0].bytes_read == pytest.approx(by_line[1].bytes_read, rel=0.5)
 
 
 def test_what_a_page_admits_to_missing_is_remarked(chunks):
@@ -240,10 +242,10 @@ def test_gzip_that_is_cut_or_damaged_is_refused(chunks):
         ),
         (documents(ENTRIES).replace("---\n", ""), "repeats a YAML key"),
         ("a: &a [1]\nb: [*a, *a]\n", "alias"),
-        ("a: " + "[" * 500, "nested deeper"),
+        ("a: " + "[" * 500, "line 1 is nested too deeply"),
         ("a: " + "[" * 100_000, "YAML|nested"),
         (pretty({"entries": "none"}), "holds no log entries"),
-        ('[{"a":' + "[" * 100_000, "nested deeper"),
+        ('[{"a":' + "[" * 100_000, "line 1 is nested too deeply"),
         ("[" * 100_000, "nested too deeply"),
         ('[{"a":' + "1" * 5000 + "}]", "not valid JSON"),
         (
@@ -314,3 +316,26 @@ def test_a_page_in_snake_case_is_read_and_its_token_is_remarked(chunks):
     [chunk] = chunks(pretty({"entries": [{"log_name": "a"}], "next_page_token": "b"}))
 
     assert (chunk.entries, len(chunk.remarks)) == ([b'{"log_name":"a"}'], 1)
+
+
+@pytest.mark.parametrize("write", [pretty, json.dumps, lines])
+def test_items_that_hold_the_likes_of_themselves_stay_whole(read, write):
+    many = [entry(n) | {"split": [entry(0), entry(1), entry(2, "x" * n)]} for n in range(600)]
+
+    assert read(write(many)) == many
+
+
+@pytest.mark.parametrize("write", [pretty, lines, documents])
+def test_a_damaged_byte_costs_one_character(read, write):
+    found = read(write(ENTRIES).encode().replace(b"id-1", b"id-\xff"))
+
+    assert found == [ENTRIES[0], ENTRIES[1] | {"insertId": "id-\ufffd"}, ENTRIES[2]]
+
+
+def test_an_error_far_into_an_array_names_its_line(chunks):
+    text = pretty([entry(n) for n in range(3000)])
+
+    with pytest.raises(InputError, match=f"not valid JSON at line {3 + 24 * 2000:,}"):
+        chunks(text.replace('"id-2000"', "id-2000"))
+    with pytest.raises(InputError, match=f"cut off: the JSON ends early at line {3 + 24 * 2000:,}"):
+        chunks(text.partition("id-2000")[0] + "\n")

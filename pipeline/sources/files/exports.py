@@ -1,8 +1,6 @@
 """Reads exported log entries and Compute operations, in whichever form they were saved."""
 
 import base64
-import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,12 +8,9 @@ import msgspec
 
 from pipeline.core.errors import InputError
 from pipeline.core.parse.entries import MAX_ENTRY_BYTES
+from pipeline.sources.files.formats import Unreadable
 from pipeline.sources.files.items import BROKEN, LOG_ENTRY, ItemReader, open_items
-from pipeline.sources.files.json_stream import Unreadable
-from pipeline.sources.files.paths import file_size
 from pipeline.sources.fleet.instances import resource_kind
-
-__all__ = ["Chunk", "file_size", "read_export"]
 
 CHUNK_ENTRIES = 2000
 _CHUNK_BYTES = 8 << 20
@@ -24,6 +19,7 @@ _ENTRY_FIELDS |= {"proto_payload", "protopayload_auditlog", "log_name", "insert_
 # Each line that is no entry becomes a dead letter. Past this many, and nine in ten, the file is no export.
 _MAX_STRANGERS = 10_000
 _MESSAGE_FIELDS = {"messageId", "message_id", "publishTime", "publish_time", "attributes"}
+_CLOSING_BRACE = ord("}")
 _REMEDY = (
     'Make an export with: gcloud logging read \'resource.type="gce_instance" AND logName:"cloudaudit"\''
     " --freshness=30d --format=json > events.json"
@@ -46,14 +42,14 @@ def read_export(path: str) -> Iterator[Chunk]:
         chunk, held, reported = Chunk(reader.name), 0, 0
         for position, entry in _entries(reader):
             if len(chunk.entries) == CHUNK_ENTRIES or held > _CHUNK_BYTES:
-                chunk.bytes_read = reader.stream.tell() - reported
+                chunk.bytes_read = reader.content.stored_bytes_read() - reported
                 reported += chunk.bytes_read
                 yield chunk
                 chunk, held = Chunk(reader.name), 0
             chunk.entries.append(entry)
             chunk.positions.append(position)
             held += len(entry)
-        chunk.bytes_read = reader.stream.seek(0, os.SEEK_END) - reported
+        chunk.bytes_read = reader.content.stored_size - reported
         chunk.remarks = reader.remarks()
         yield chunk
 
@@ -61,8 +57,8 @@ def read_export(path: str) -> Iterator[Chunk]:
 def _entries(reader: ItemReader) -> Iterator[tuple[int, bytes]]:
     count = strangers = broken = 0
     for count, (position, value, source) in enumerate(reader, 1):
-        if value is LOG_ENTRY and source and source[-1] == "}":
-            yield position, source.encode()
+        if value is LOG_ENTRY and source and source[-1] == _CLOSING_BRACE:
+            yield position, source
             continue
         if value is LOG_ENTRY or value is BROKEN:
             broken += 1
@@ -77,7 +73,7 @@ def _entries(reader: ItemReader) -> Iterator[tuple[int, bytes]]:
             strangers += 1
         if (useless := broken + strangers) > _MAX_STRANGERS and useless > 0.9 * count:
             raise Unreadable(f"{useless:,} of its first {count:,} items are broken, or are no log entries")
-        yield position, (source or json.dumps(value, separators=(",", ":"))).encode()
+        yield position, source or msgspec.json.encode(value)
     if count and strangers == count:
         raise Unreadable("holds no log entries or Compute operations")
 

@@ -1,40 +1,40 @@
 """Tells a file's form by its content, and takes the items out of its lines, lists and pages."""
 
-import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
-from typing import Any, BinaryIO
+from typing import Any
+
+import msgspec
 
 from pipeline.core.errors import InputError
 from pipeline.core.text import excerpt
-from pipeline.sources.files.json_stream import LIST_FIELDS, Parsed, Unreadable, read_json
-from pipeline.sources.files.paths import as_text, display_name, open_bytes
-from pipeline.sources.files.yaml_stream import read_yaml
+from pipeline.sources.files.formats import LIST_FIELDS, JsonValues, Unreadable, read_yaml
+from pipeline.sources.files.paths import BLOCK, Content, display_name, open_content
 
-# The line or item number; the value, or one of the two marks below; and its JSON, if that is at hand.
-Item = tuple[int, Any, str | None]
-LOG_ENTRY = object()  # a line that starts as only a log entry does, and is left for the parser
+Parsed = tuple[Any, bytes | None]  # a value, or one of the two marks below; and its JSON, if that is at hand
+Item = tuple[int, Any, bytes | None]  # the same, after its line or item number
+LOG_ENTRY = object()  # JSON that starts as only a log entry does, and is left for the parser to decode
 BROKEN = object()  # a line that is not JSON, or is too long
 
-_BLOCK = 1 << 18
 _PAGE_FIELDS = LIST_FIELDS | {"kind", "id", "selfLink", "nextPageToken", "warning", "unreachables"}
 _PAGE_FIELDS |= {"etag", "readTime", "next_page_token", "self_link", "read_time"}
 _MAX_EMPTY_VALUES = 10_000
-_SHORTEST_ENTRY = 100  # characters; a shorter line is parsed, to see whether it is broken
+_SHORTEST_ENTRY = 100  # bytes; a shorter line is parsed, to see whether it is broken
 
 # No page, envelope or Compute resource starts with one of these fields.
 _LOG_ENTRY = re.compile(
-    r'\{ ?"(?:insertId|protoPayload|jsonPayload|textPayload|httpRequest|logName|operation|severity'
-    r'|timestamp|receiveTimestamp)"'
+    rb'\{\s*"(?:insertId|protoPayload|jsonPayload|textPayload|httpRequest|logName|operation|severity'
+    rb'|timestamp|receiveTimestamp)"'
 )
-_INDENTED_JSON = re.compile(r'\[ *\n|\{ *\n\s*["}]')
+_SPACE = re.compile(rb"\s*")
+_INDENTED_JSON = re.compile(rb'\[ *\n|\{ *\n\s*["}]')
 # Inside a JSON document, only a comma or a closing bracket can follow an object.
-_WHOLE_LINE = re.compile(r'^\{ ?".*\}[ \t]*$(?!\s*[,\]}])', re.MULTILINE)
-_OPEN_LIST = re.compile(r'\[\s*\{\s*"|\{[^\[\n]*"(?:entries|receivedMessages|assets)": ?\[')
-_JSON = re.compile(r"\{|\[\s*(?:[\[\]{]|$)")
-_YAML = re.compile(r"(?:[#%].*\n\s*)*+(?:---|(?:- +)?[A-Za-z]\w*:(?:\s|$))")
+_WHOLE_LINE = re.compile(rb'^\{ ?".*\}[ \t]*$(?!\s*[,\]}])', re.MULTILINE)
+_OPEN_LIST = re.compile(rb'\[\s*\{\s*"|\{[^\[\n]*"(?:entries|receivedMessages|assets)": ?\[')
+_JSON = re.compile(rb"\{|\[\s*(?:[\[\]{]|$)")
+_YAML = re.compile(rb"(?:[#%].*\n\s*)*+(?:---|(?:- +)?[A-Za-z]\w*:(?:\s|$))")
 
 # YAML that is cut off is mostly still YAML. But gcloud sorts fields, so we know how an item starts and ends.
 _EARLY_FIELDS = {"insertId", "httpRequest", "kind", "id", "ancestors", "ackId"}
@@ -46,11 +46,13 @@ _LATE_FIELDS = {"timestamp", "user", "targetSize", "resource", "message"}
 def open_items(path: str, limit: int, remedy: str) -> Iterator["ItemReader"]:
     """Inside the block, Unreadable becomes an InputError that names the file and ends with `remedy`."""
     name = display_name(path)
-    with open_bytes(path) as stream:
+    with open_content(path) as content:
         try:
-            yield ItemReader(name, stream, limit)
+            yield ItemReader(name, content, limit)
         except Unreadable as error:
             raise InputError(f"{name}: {error}. {remedy}") from error
+        except UnicodeError as error:
+            raise InputError(f"{name}: a key is not UTF-8 text. {remedy}") from error
         except RecursionError as error:  # a value only just shallow enough to parse
             raise InputError(f"{name}: an item is nested too deeply. {remedy}") from error
 
@@ -58,13 +60,12 @@ def open_items(path: str, limit: int, remedy: str) -> Iterator["ItemReader"]:
 class ItemReader:
     """Raises Unreadable, except that a broken line of JSON Lines is an item like any other.
 
-    A line that is longer than `limit`, and is no page, is cut to one character more than that.
+    A line that is longer than `limit`, and is no page, is cut to one byte more than that.
     """
 
-    def __init__(self, name: str, stream: BinaryIO, limit: int) -> None:
+    def __init__(self, name: str, content: Content, limit: int) -> None:
         self.name = name
-        self.stream = stream
-        self._text = as_text(stream)
+        self.content = content
         self._limit = limit
         self._more_pages = False
         self._empty_values = 0
@@ -77,9 +78,9 @@ class ItemReader:
         if _is_json_lines(head):
             return self._lines()
         if _JSON.match(head):
-            return self._numbered(read_json(iter(lambda: self._text.read(_BLOCK), ""), self._limit))
+            return self._json(len(self.content.data))
         if _YAML.match(head):
-            return self._numbered(self._yaml())
+            return ((number, *parsed) for number, parsed in enumerate(self._yaml(), 1))
         raise Unreadable(
             "not JSON, JSON Lines or YAML (CSV, tables and text from the console cannot be read)"
         )
@@ -95,65 +96,72 @@ class ItemReader:
             remarks.append(f"the API could not reach {excerpt(', '.join(sorted(self._unreachable)))}")
         return [f"{self.name}: {remark}" for remark in remarks]
 
-    def _head(self) -> str:
-        head = ""
-        while not head and (block := self._text.read(_BLOCK)):
-            head = block.lstrip()
-        head += self._text.readline(self._limit)
-        self._text.seek(0)
-        return head
+    def _head(self) -> bytes:
+        """The first block, to the end of its last line."""
+        data = self.content.data
+        start = _SPACE.match(data).end()  # type: ignore[union-attr]
+        end = start + BLOCK + self._limit
+        return data[start : data.find(b"\n", start + BLOCK, end) + 1 or end].replace(b"\r\n", b"\n")
 
-    def _numbered(self, values: Iterator[Parsed]) -> Iterator[Item]:
-        number = 0
-        for parsed in values:
-            for value, source in self._opened(*parsed):
-                number += 1
-                yield number, value, source
+    def _json(self, end: int) -> Iterator[Item]:
+        number, is_log_entry = 0, _LOG_ENTRY.match
+        for data in JsonValues(self.content, end, self._limit):
+            data = data if data.isascii() else _valid_utf8(data)
+            if is_log_entry(data):
+                yield (number := number + 1), LOG_ENTRY, data
+                continue
+            try:
+                value = msgspec.json.decode(data)
+            except msgspec.DecodeError as error:  # a number out of range
+                raise Unreadable(f"item {number + 1:,} is not valid JSON") from error
+            for parsed in self._opened(value, data):
+                yield (number := number + 1), *parsed
 
     def _lines(self) -> Iterator[Item]:
-        readline, most, is_log_entry = self._text.readline, self._limit + 1, _LOG_ENTRY.match
+        content, data, is_log_entry = self.content, self.content.data, _LOG_ENTRY.match
         number = 0
-        while line := readline(most):
-            number += 1
-            if len(line) == most and line[-1] != "\n":
-                yield from self._long_line(number, line)
-            elif len(line) > _SHORTEST_ENTRY and is_log_entry(line):
-                yield number, LOG_ENTRY, line.rstrip()
-            elif line := line.strip().lstrip("\ufeff"):
-                try:
-                    value = json.loads(line)
-                except (ValueError, RecursionError):
-                    value = BROKEN
-                yield from ((number, *parsed) for parsed in self._opened(value, line))
+        while (start := content.position) < len(data):
+            end = data.find(b"\n", start + BLOCK) + 1 or len(data)
+            if end - start > self._limit:  # the last of these lines may be too long to copy
+                end = data.rfind(b"\n", start, start + self._limit + 1) + 1 or end
+            if end - start > self._limit + 1:
+                yield from self._long_line(number := number + 1, end)
+            else:
+                block = data[start:end]
+                for line in (block if block.isascii() else _valid_utf8(block)).splitlines():
+                    number += 1
+                    if len(line) > _SHORTEST_ENTRY and is_log_entry(line):
+                        yield number, LOG_ENTRY, line.rstrip()
+                    elif line := line.strip().removeprefix(BOM_UTF8):
+                        yield from self._other_line(number, line)
+            content.advance(end)
 
-    def _long_line(self, number: int, start: str) -> Iterator[Item]:
-        rest = self._rest_of_line()
+    def _other_line(self, number: int, line: bytes) -> Iterator[Item]:
+        try:
+            value = msgspec.json.decode(line)
+        except (msgspec.DecodeError, RecursionError):
+            value = BROKEN
+        return ((number, *parsed) for parsed in self._opened(value, line))
+
+    def _long_line(self, number: int, end: int) -> Iterator[Item]:
+        start = self.content.data[self.content.position : self.content.position + self._limit + 1]
         if not _LOG_ENTRY.match(start):
             with suppress(Unreadable):
-                for _, value, source in self._numbered(read_json(chain([start], rest), self._limit)):
-                    yield number, value, source
+                yield from ((number, value, data) for _, value, data in self._json(end))
                 return
         yield number, BROKEN, start
-        for _ in rest:
-            pass
-
-    def _rest_of_line(self) -> Iterator[str]:
-        while piece := self._text.readline(_BLOCK):
-            yield piece
-            if piece[-1] == "\n":
-                return
 
     def _yaml(self) -> Iterator[Parsed]:
-        values = read_yaml(self._text, self._limit)
+        values = read_yaml(self.content, self._limit)
         last: Any = next(values, {})
         for value in values:
-            yield last, None
+            yield from self._opened(last, None)
             last = value
         if _is_cut_off(last):
             raise Unreadable("cut off: the last YAML document ends early")
-        yield last, None
+        yield from self._opened(last, None)
 
-    def _opened(self, value: Any, source: str | None) -> Iterator[Parsed]:
+    def _opened(self, value: Any, source: bytes | None) -> Iterator[Parsed]:
         """The items of a page or list, or else the value itself."""
         if value in ({}, []):
             self._empty_values += 1
@@ -203,13 +211,18 @@ def _scopes(page: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {name: scope for name, scope in scopes.items() if isinstance(scope, dict)}
 
 
-def _is_json_lines(head: str) -> bool:
+def _valid_utf8(data: bytes) -> bytes:
+    """One damaged byte must not cost an entry."""
+    return data.decode(errors="replace").encode()
+
+
+def _is_json_lines(head: bytes) -> bool:
     if _INDENTED_JSON.match(head):
         return False
     if whole_line := _WHOLE_LINE.search(head):
         # A list that is cut off after a whole line must not pass for lines.
         return whole_line.end() < len(head.rstrip()) or not _OPEN_LIST.match(head)
-    return bool(_LOG_ENTRY.match(head)) and "\n" not in head.rstrip()
+    return bool(_LOG_ENTRY.match(head)) and b"\n" not in head.rstrip()
 
 
 def _is_cut_off(last: Any) -> bool:

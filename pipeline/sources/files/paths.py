@@ -4,6 +4,7 @@ import glob
 import gzip
 import io
 import json
+import mmap
 import os
 import shutil
 import sys
@@ -12,11 +13,12 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import IO, BinaryIO
 from urllib.parse import quote, unquote
 
 from pipeline.core.errors import InputError
 
+BLOCK = 1 << 18  # bytes that are read at a time
 # Real logs shrink some 10 to 50 times, and gzip cannot do better than about 1,000.
 MAX_EXPANSION = 500
 _ANY_EXPANSION_BYTES = 16 << 20
@@ -95,11 +97,50 @@ def open_bytes(path: str) -> Iterator[BinaryIO]:
                 yield stream
 
 
-def as_text(stream: BinaryIO) -> TextIO:
-    """The text of a seekable stream, unzipped if need be, with every line end as a newline."""
-    plain = _BoundedGzip(stream) if _peek(stream).startswith(b"\x1f\x8b") else stream
-    # One damaged byte must not cost a whole export.
-    return io.TextIOWrapper(plain, json.detect_encoding(_peek(plain)), errors="replace")
+class Content:
+    """A file's text in UTF-8, mapped into memory, and how far it has been read."""
+
+    def __init__(self, file: IO[bytes], stored_size: int) -> None:
+        empty = not file.seek(0, os.SEEK_END)  # which cannot be mapped
+        self.data = b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.stored_size = stored_size
+        self.position = self._released = 0
+
+    def advance(self, position: int) -> None:
+        """Gives back the pages that have been read, which would otherwise count as our memory."""
+        self.position = position
+        if position - self._released > 16 * BLOCK and hasattr(self.data, "madvise"):
+            self.data.madvise(mmap.MADV_DONTNEED)
+            self._released = position
+
+    def stored_bytes_read(self) -> int:
+        return self.stored_size * self.position // max(len(self.data), 1)
+
+    def line(self, at: int) -> int:
+        return 1 + sum(
+            self.data[start : min(start + BLOCK, at)].count(b"\n") for start in range(0, at, BLOCK)
+        )
+
+
+@contextmanager
+def open_content(path: str) -> Iterator[Content]:
+    """Anything but a local file of plain UTF-8 is first rewritten as one, in the temporary folder."""
+    with open_bytes(path) as stream:
+        head = _peek(stream, BLOCK)
+        zipped = head.startswith(b"\x1f\x8b")
+        lone_returns = b"\r" in head and b"\n" not in head
+        if not (path.startswith("gs://") or zipped or lone_returns) and json.detect_encoding(head) == "utf-8":
+            yield Content(stream, stream.seek(0, os.SEEK_END))
+            return
+        plain = _BoundedGzip(stream) if zipped else stream
+        # One damaged byte must not cost a whole export.
+        text = io.TextIOWrapper(plain, json.detect_encoding(_peek(plain, 4)), errors="replace")
+        with tempfile.TemporaryFile() as copy:
+            while block := text.read(BLOCK):
+                with _explained(f"{tempfile.gettempdir()} (set TMPDIR to use another folder)"):
+                    copy.write(block.encode())
+                    copy.flush()
+            yield Content(copy, stream.seek(0, os.SEEK_END))
 
 
 class _BoundedGzip(gzip.GzipFile):
@@ -113,8 +154,8 @@ class _BoundedGzip(gzip.GzipFile):
         return super().read1(size)
 
 
-def _peek(stream: BinaryIO | gzip.GzipFile) -> bytes:
-    head = stream.read(4)
+def _peek(stream: BinaryIO | gzip.GzipFile, size: int) -> bytes:
+    head = stream.read(size)
     stream.seek(0)
     return head
 

@@ -14,8 +14,8 @@ from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.core.model.policy import Mig, Policy
 from pipeline.core.rules.groups import group_labels
+from pipeline.sources.files.formats import Unreadable
 from pipeline.sources.files.items import BROKEN, LOG_ENTRY, ItemReader, open_items
-from pipeline.sources.files.json_stream import Unreadable
 from pipeline.sources.files.paths import spooled
 from pipeline.sources.fleet.fields import BadResource
 from pipeline.sources.fleet.instances import parse_group, parse_instance, resource_kind
