@@ -48,9 +48,10 @@ REQUEST_SECONDS = 3
 NOTICE_POLL_SECONDS = 10
 FIND_SERVER_SECONDS = 3
 FACTS_SECONDS = 0.5  # After this, watching starts even without the VM's name and type.
-COMPLAIN_AFTER_SECONDS = 10  # Brief faults are routine.
+NOTICE_LEAD_SECONDS = 3600
+COMPLAIN_AFTER_SECONDS = 10  # Brief errors are routine.
 REPORT_SECONDS = 600
-LEAST_HOOK_SECONDS = 150  # A Spot VM can be set to get 120 s of notice before its 30 s of shutdown.
+MIN_HOOK_SECONDS = 150  # A Spot VM can be set to get 120 s of notice before its 30 s of shutdown.
 WIND_UP_SECONDS = 2  # The time that a hook gets to finish before each harder way of stopping it.
 STOP_SECONDS = 25  # Inside the 30 s that a preempted VM has for shutting down.
 
@@ -81,7 +82,7 @@ def warning_for(key: str, value: str, machine_type: str, seen_at: str) -> HostWa
         elif not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)+", machine_type):
             # With no machine type, promise only the shortest notice, but let the hook use the longest.
             least = 600
-    return HostWarning(key, action, least, max(most, LEAST_HOOK_SECONDS), seen_at)
+    return HostWarning(key, action, least, max(most, MIN_HOOK_SECONDS), seen_at)
 
 
 def parse_notice(body: str) -> dict[str, object] | None:
@@ -182,7 +183,7 @@ def read_metadata(hosts: Sequence[str], path: str, timeout: float = REQUEST_SECO
 
 
 class Backoff:
-    """Slows down the retries of one task, and prints one line if its fault lasts."""
+    """Slows down the retries of one task, and prints one line if its error lasts."""
 
     def __init__(self, task: str, longest: float) -> None:
         self.task, self.longest = task, longest
@@ -268,9 +269,48 @@ class Hooks:
             process.wait(1)
 
 
+class NoticeHook(Hooks):
+    """Runs the user's command once for each announced window, `lead` seconds before it."""
+
+    def __init__(self, command: str, lead: float) -> None:
+        super().__init__(command, None)
+        self.lead = lead
+        # All runs share this one warning, so a moved window waits for a checkpoint and does not stop it.
+        self.warning = HostWarning(UPCOMING, "maintenance", 0, max(math.ceil(lead), MIN_HOOK_SECONDS), "")
+        self.window: tuple[str, str] | None = None
+        self.ran = False
+
+    def take_if_due(self, notice: Mapping[str, object], at: datetime) -> dict[str, str] | None:
+        """Returns the hook's variables the first time that a window is near."""
+        start = str(notice["window_start_time"] or notice["latest_window_start_time"] or "")
+        end = str(notice["window_end_time"] or "")
+        ongoing = notice["maintenance_status"] == "ONGOING"
+        if (start, end) != self.window:
+            self.window, self.ran = (start, end), False
+            if not start and not ongoing:
+                say("the maintenance notice has no start time, so its hook waits for one")
+        if ongoing:
+            seconds_left = 0.0
+        elif start:
+            seconds_left = (datetime.fromisoformat(start.replace("Z", "+00:00")) - at).total_seconds()
+        else:
+            return None
+        if self.ran or seconds_left > self.lead:
+            return None
+        self.ran = True
+        return {
+            "HOSTWATCH_SECONDS_LEFT": str(max(0, int(seconds_left))),
+            "HOSTWATCH_WINDOW_START": start,
+            "HOSTWATCH_WINDOW_END": end,
+            "HOSTWATCH_NOTICE_STATUS": str(notice["maintenance_status"] or ""),
+        }
+
+
 class Agent:
-    def __init__(self, hosts: Sequence[str], hooks: Hooks | None, logging_url: str | None) -> None:
-        self.hosts, self.hooks, self.logging_url = hosts, hooks, logging_url
+    def __init__(
+        self, hosts: Sequence[str], hooks: Hooks | None, on_notice: NoticeHook | None, logging_url: str | None
+    ) -> None:
+        self.hosts, self.hooks, self.on_notice, self.logging_url = hosts, hooks, on_notice, logging_url
         self.facts = dict.fromkeys(FACTS, "")
         self.facts_read = threading.Event()
         self.lock = threading.Lock()
@@ -309,10 +349,12 @@ class Agent:
             say(f"waiting up to {STOP_SECONDS} s for hooks and reports; signal again to stop now")
         while self.unfinished() and self.exits.empty() and time.monotonic() < deadline:
             time.sleep(0.05)
-        if self.hooks:
-            with self.lock:
-                self.hooks.cancelled = True
-                for _, thread in self.hooks.newest.values():
+        with self.lock:
+            all_hooks = [hooks for hooks in (self.hooks, self.on_notice) if hooks]
+            for hooks in all_hooks:
+                hooks.cancelled = True
+            for hooks in all_hooks:
+                for _, thread in hooks.newest.values():
                     thread.join()
 
     def unfinished(self) -> list[threading.Thread]:
@@ -371,7 +413,7 @@ class Agent:
                 backoff.wait()
 
     def poll_notices(self) -> None:
-        """This key is not known to take long polls. After a fault the last notice stands."""
+        """This key is not known to take long polls. After an error the last notice stands."""
         backoff = Backoff(f"read {UPCOMING}", longest=NOTICE_POLL_SECONDS)
         while True:
             try:
@@ -380,10 +422,23 @@ class Agent:
                 if NO_NOTICE in error.body:
                     self.observe(UPCOMING, None)
                 elif error.status != 404:  # Not every machine type has the key.
+                    self.run_notice_hook()
                     backoff.failed(error)
                     continue
+            self.run_notice_hook()
             backoff.worked()
             time.sleep(NOTICE_POLL_SECONDS)
+
+    def run_notice_hook(self) -> None:
+        notice = self.values[UPCOMING]
+        if not self.on_notice or not isinstance(notice, dict):
+            return
+        if variables := self.on_notice.take_if_due(notice, datetime.now(timezone.utc)):
+            self.facts_read.wait(REQUEST_SECONDS)  # A drain needs the VM's name, and can wait this long.
+            warning = self.on_notice.warning
+            variables.update(self.hook_variables(warning, "notice", now()))
+            with self.lock:
+                self.work.append(self.on_notice.start(warning, "notice", variables))
 
     def observe(self, key: str, value: object) -> bool:
         """Acts on a value if it is a change, and returns whether it was."""
@@ -418,16 +473,19 @@ class Agent:
 
     def start_hook(self, warning: HostWarning, phase: str, seen_at: str) -> None:
         if self.hooks:
-            variables = {
-                "HOSTWATCH_PHASE": phase,
-                "HOSTWATCH_ACTION": warning.action,
-                "HOSTWATCH_SECONDS_LEFT": str(warning.seconds_left if phase == "begin" else 0),
-                "HOSTWATCH_TIME": seen_at,
-                "HOSTWATCH_INSTANCE": self.facts["instance/name"],
-                "HOSTWATCH_ZONE": self.facts["instance/zone"],
-                "HOSTWATCH_PROJECT": self.facts["project/project-id"],
-            }
+            variables = self.hook_variables(warning, phase, seen_at)
+            variables["HOSTWATCH_SECONDS_LEFT"] = str(warning.seconds_left if phase == "begin" else 0)
             self.work.append(self.hooks.start(warning, phase, variables))
+
+    def hook_variables(self, warning: HostWarning, phase: str, seen_at: str) -> dict[str, str]:
+        return {
+            "HOSTWATCH_PHASE": phase,
+            "HOSTWATCH_ACTION": warning.action,
+            "HOSTWATCH_TIME": seen_at,
+            "HOSTWATCH_INSTANCE": self.facts["instance/name"],
+            "HOSTWATCH_ZONE": self.facts["instance/zone"],
+            "HOSTWATCH_PROJECT": self.facts["project/project-id"],
+        }
 
     def report(self, url: str, warning: HostWarning) -> None:
         name = f"report the {warning.action} warning"
@@ -493,8 +551,13 @@ def write_entry(url: str, token: str, entry: dict[str, object]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="hostwatch-agent", description=__doc__, allow_abbrev=False)
     parser.add_argument("--exec", metavar="COMMAND", help="shell command to run as a warning begins and ends")
-    limit = f"time limit of COMMAND (default: the warning's notice, and at least {LEAST_HOOK_SECONDS})"
+    limit = f"time limit of --exec (default: the warning's notice, and at least {MIN_HOOK_SECONDS})"
     parser.add_argument("--exec-timeout", metavar="SECONDS", type=float, help=limit)
+    parser.add_argument(
+        "--on-notice", metavar="COMMAND", help="shell command to run before a maintenance window"
+    )
+    lead = f"how long before the window to run --on-notice (default: {NOTICE_LEAD_SECONDS})"
+    parser.add_argument("--notice-lead", metavar="SECONDS", type=float, help=lead)
     parser.add_argument("--report", action="store_true", help="write each warning to Cloud Logging")
     options = parser.parse_args()
     hosts = metadata_hosts(os.environ)
@@ -506,13 +569,19 @@ def main() -> None:
 
     if options.exec_timeout is not None and not 0 < options.exec_timeout < math.inf:
         refuse("--exec-timeout must be a number of seconds above 0")
+    if options.notice_lead is not None and not 0 < options.notice_lead < math.inf:
+        refuse("--notice-lead must be a number of seconds above 0")
+    if options.notice_lead and not options.on_notice:
+        refuse("--notice-lead needs --on-notice")
     if not re.fullmatch(r"([\w-]{1,63}(\.[\w-]{1,63})*\.?|\[[\da-fA-F:]+\])(:\d{1,5})?", hosts[0]):
         refuse("GCE_METADATA_HOST must be HOST or HOST:PORT, with no scheme")
     if options.report and not endpoint.startswith(("http://", "https://")):
         refuse("CLOUDSDK_API_ENDPOINT_OVERRIDES_LOGGING must start with https:// or http://")
     hooks = Hooks(options.exec, options.exec_timeout) if options.exec else None
+    notice_lead = options.notice_lead or NOTICE_LEAD_SECONDS
+    on_notice = NoticeHook(options.on_notice, notice_lead) if options.on_notice else None
     logging_url = f"{endpoint.rstrip('/')}/v2/entries:write" if options.report else None
-    sys.exit(Agent(hosts, hooks, logging_url).run())
+    sys.exit(Agent(hosts, hooks, on_notice, logging_url).run())
 
 
 if __name__ == "__main__":
