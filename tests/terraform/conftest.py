@@ -10,7 +10,7 @@ from tests.terraform.running import TOOLS, Terraform, without_google_beta
 @pytest.fixture(scope="session")
 def terraform(tmp_path_factory):
     if not (TOOLS / "bin/terraform").exists():
-        missing("Terraform is not installed: run .ci/install-terraform")
+        missing("Terraform is not installed: run .ci/install terraform")
     terraform = Terraform(tmp_path_factory.mktemp("roots"))
     job = terraform.root / "job/main.tf"
     job.write_text(without_google_beta(job.read_text()))
