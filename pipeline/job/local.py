@@ -7,13 +7,11 @@ import time
 from pathlib import Path
 
 import apache_beam as beam
-from google.api_core.exceptions import GoogleAPIError
-from google.auth.exceptions import GoogleAuthError
 
 from pipeline.core.errors import InputError
-from pipeline.core.text import excerpt
 from pipeline.job.zone_windows import REFRESH_SECONDS
 from pipeline.simulation.publisher import emulator, keep_ticking, topic_of
+from pipeline.sources.google_api import Need, call_errors, explain
 from pipeline.tables import folder
 
 log = logging.getLogger(__name__)
@@ -37,8 +35,9 @@ def run_until_stopped(pipeline: beam.Pipeline, subscription: str, out: Path | No
             subscription,
         )
         result.wait_until_finish()
-    except (GoogleAPIError, GoogleAuthError) as error:
-        raise InputError(f"the job stopped: {excerpt(error)}") from error
+    except call_errors() as error:
+        need = Need("pubsub", "roles/pubsub.subscriber", subscription)
+        raise InputError(f"the job stopped: {explain(error, need)}") from error
     except KeyboardInterrupt:
         log.warning("Stopping. Open incidents are forgotten.")
         time.sleep(REFRESH_SECONDS + 1)  # for the rows that are on their way

@@ -18,8 +18,6 @@ from apache_beam.options.pipeline_options import (
     WorkerOptions,
 )
 from apache_beam.runners.dataflow.internal.apiclient import DataflowApplicationClient
-from google.api_core.exceptions import GoogleAPIError
-from google.auth.exceptions import GoogleAuthError
 
 from pipeline.core.errors import InputError
 from pipeline.core.model.fleet import Fleet
@@ -31,7 +29,7 @@ from pipeline.job.per_process import PerProcess
 from pipeline.job.sinks import WriteDataset, WriteFolder
 from pipeline.notify.sender import Sender
 from pipeline.sources.config import Settings, SettingsWatcher
-from pipeline.sources.google_api import credentials
+from pipeline.sources.google_api import Need, call_errors, credentials, explain
 from pipeline.tables.destination import Destination
 
 _SETUP_FILE = Path(__file__).parents[2] / "setup.py"
@@ -103,7 +101,12 @@ def submit(pipeline: beam.Pipeline) -> str:
     try:
         _check_job_to_update(pipeline.options)
         result = pipeline.run()
-    except (GoogleAPIError, GoogleAuthError, ValueError) as error:
+    except call_errors() as error:
+        need = Need(
+            "dataflow", "roles/dataflow.developer", pipeline.options.view_as(GoogleCloudOptions).project
+        )
+        raise InputError(f"Dataflow did not take the job: {explain(error, need)}") from error
+    except ValueError as error:
         raise InputError(f"Dataflow did not take the job: {excerpt(error)}") from error
     if (
         pipeline.options.view_as(TestOptions).dry_run

@@ -71,27 +71,19 @@ def _from_file(path: str) -> bytes:
 
 
 def _from_secret_manager(name: str) -> bytes:
-    from google.api_core.exceptions import GoogleAPICallError
-
     client = _secret_manager(google_api.endpoint("secretmanager") or _regional_endpoint(name))
     version = name if "versions" in name.split("/")[4::2] else f"{name}/versions/latest"
     try:
         return bytes(
             client.access_secret_version(name=version, retry=None, timeout=errors.TIMEOUT).payload.data
         )
-    except GoogleAPICallError as error:
-        status = int(error.code or 500)
-        kind = SecretUnavailable if status in (408, 429) or status >= 500 else SecretError
-        advice = {
-            400: "; is the version disabled or destroyed?",
-            401: f"; {google_api.LOG_IN}",
-            403: "; enable its API, and grant roles/secretmanager.secretAccessor",
-            404: "; no such secret or version",
-        }
-        fault = kind(f"secret:{name}: Secret Manager answered {status}{advice.get(status, '')}")
-    except Exception as error:  # from the network, a token refresh, or a reply that the parser then quotes
-        fault = SecretUnavailable(f"secret:{name}: no answer from Secret Manager ({type(error).__name__})")
-    raise fault  # raised outside the handler, so that the original error is not attached to it
+    except Exception as error:  # also from the parser, which quotes the reply
+        need = google_api.Need("secretmanager", "roles/secretmanager.secretAccessor", name)
+        found = google_api.explain(error, need._replace(missing="no such secret or version"))
+        hint = "; is the version disabled or destroyed?" if found.status == 400 else ""
+        said = str(found) if found.kind == "no answer" else found.unquoted + hint
+        failure = (SecretUnavailable if found.transient else SecretError)(f"secret:{name}: {said}")
+    raise failure  # raised outside the handler, so that the original error is not attached to it
 
 
 def _regional_endpoint(name: str) -> str | None:

@@ -15,9 +15,8 @@ from google.auth.credentials import Credentials
 from google.cloud import pubsub_v1
 
 from pipeline.core.errors import InputError
-from pipeline.core.text import excerpt
 from pipeline.simulation.entries import HEARTBEAT, TICK, Entry
-from pipeline.sources.google_api import credentials
+from pipeline.sources import google_api
 
 _TIMEOUT = 10
 _TICK_SECONDS = 0.5
@@ -89,22 +88,19 @@ def keep_ticking(path: str) -> None:
 
 
 def _credentials() -> Credentials | None:
-    return None if emulator() else credentials(None)
+    return None if emulator() else google_api.credentials(None)
 
 
 @contextmanager
 def _explained(path: str) -> Iterator[None]:
+    role = "roles/pubsub.publisher" if "/topics/" in path else "roles/pubsub.viewer"
     try:
         yield
-    except exceptions.NotFound as error:
-        hint = (
-            "; `hostwatch simulate --topic TOPIC --subscription PATH heartbeat` creates it"
-            if emulator()
-            else ""
-        )
-        raise InputError(f"{path} does not exist{hint}") from error
-    except (exceptions.ServiceUnavailable, exceptions.DeadlineExceeded) as error:
-        where = f"the Pub/Sub emulator at {emulator()}" if emulator() else "Pub/Sub"
-        raise InputError(f"{path}: cannot reach {where}") from error
-    except exceptions.GoogleAPIError as error:
-        raise InputError(f"{path}: {excerpt(error)}") from error
+    except google_api.call_errors() as error:
+        failure = google_api.explain(error, google_api.Need("pubsub", role, path))
+        if emulator() and failure.kind == "missing":
+            create = "`hostwatch simulate --topic TOPIC --subscription PATH heartbeat` creates it"
+            raise InputError(f"{path} does not exist; {create}") from error
+        if emulator() and failure.kind == "no answer":
+            raise InputError(f"{path}: cannot reach the Pub/Sub emulator at {emulator()}") from error
+        raise InputError(f"{path}: {failure}") from error

@@ -1,4 +1,4 @@
-"""Adds rows to a BigQuery dataset with Google's own client, for the hosts that do without Beam's."""
+"""Adds rows to a BigQuery dataset with Google's own client, for the runners that do without Beam's."""
 
 import logging
 import os
@@ -8,16 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import requests
-from google.api_core.exceptions import GoogleAPIError
-from google.auth.exceptions import GoogleAuthError
 from google.cloud import bigquery
 
-from pipeline.core.errors import InputError
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.record import stable_id
-from pipeline.core.text import excerpt
-from pipeline.sources.google_api import credentials
+from pipeline.sources.google_api import Need, credentials, explained
 from pipeline.tables import folder
 from pipeline.tables.rows import dead_letter_row, rejected_letter
 from pipeline.tables.schema import TABLES
@@ -38,6 +33,7 @@ def client(project: str) -> Any:
 class Dataset:
     def __init__(self, project: str, dataset: str) -> None:
         self.name, self._client = f"{project}.{dataset}", client(project)
+        self._need = Need("bigquery", "roles/bigquery.dataEditor", project, "no such dataset or table")
 
     def insert(self, table: str, lines: Sequence[bytes]) -> list[DeadLetter]:
         """Takes rows as JSON, and gives a letter for each that BigQuery rejects.
@@ -45,7 +41,7 @@ class Dataset:
         Raises InputError if it takes none. The same rows may then be tried again.
         """
         rows = list(map(msgspec.json.decode, lines))
-        try:
+        with explained(f"BigQuery rejected the rows for {self.name}.{table}", self._need):
             errors = self._client.insert_rows_json(
                 f"{self.name}.{table}",
                 rows,
@@ -55,10 +51,6 @@ class Dataset:
                 retry=_RETRY,
                 timeout=30,
             )
-        except (GoogleAPIError, GoogleAuthError, requests.RequestException) as error:
-            raise InputError(
-                f"BigQuery rejected the rows for {self.name}.{table}: {excerpt(error)}"
-            ) from error
         return [rejected_letter(table, rows[each["index"]], each["errors"]) for each in errors]
 
 

@@ -101,7 +101,7 @@ def test_an_update_with_no_running_job_is_refused_after_one_listing(update, http
 
 
 def test_an_update_that_may_not_list_jobs_says_so(update):
-    with pytest.raises(InputError, match="Dataflow did not take the job: 403"):
+    with pytest.raises(InputError, match="Dataflow did not take the job: permission denied"):
         update(status=403)
 
 

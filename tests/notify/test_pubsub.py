@@ -63,7 +63,7 @@ def test_any_alert_fits(topic, message):
 def test_a_missing_topic_is_final(pubsub_emulator):
     outcome = send("projects/p/topics/missing", down())
     assert outcome.result is Result.GIVE_UP
-    assert outcome.reason.startswith("projects/p/topics/missing: NotFound")
+    assert outcome.reason.startswith("projects/p/topics/missing: it does not exist")
 
 
 @contextlib.contextmanager

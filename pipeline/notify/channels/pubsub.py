@@ -6,7 +6,6 @@ from typing import Any
 
 from pipeline.core.config.receivers import PubSubReceiver
 from pipeline.core.model.messages import Outcome, Result, Send
-from pipeline.core.text import excerpt
 from pipeline.notify.channels import errors, payload
 from pipeline.notify.channels.base import Channel
 from pipeline.notify.channels.deadline import Deadline
@@ -15,7 +14,7 @@ from pipeline.sources import google_api
 
 class PubSub(Channel[PubSubReceiver]):
     def attempt(self, send: Send, deadline: Deadline) -> Outcome:
-        from google.api_core.exceptions import BadRequest, Forbidden, GoogleAPICallError, NotFound
+        from google.api_core.exceptions import GoogleAPICallError
         from google.cloud.pubsub_v1.publisher.exceptions import MessageTooLargeError
 
         client, topic = _publisher(os.environ.get("PUBSUB_EMULATOR_HOST")), self.config.topic
@@ -31,8 +30,9 @@ class PubSub(Channel[PubSubReceiver]):
         except MessageTooLargeError:
             return Outcome(Result.GIVE_UP, "the alert is over Pub/Sub's limit of 10 MB")
         except GoogleAPICallError as error:
-            result = Result.GIVE_UP if isinstance(error, NotFound | Forbidden | BadRequest) else Result.RETRY
-            return Outcome(result, f"{topic}: {type(error).__name__}: {excerpt(error.message)}")
+            failure = google_api.explain(error, google_api.Need("pubsub", "roles/pubsub.publisher", topic))
+            refused = failure.status in (400, 403, 404) and not failure.transient
+            return Outcome(Result.GIVE_UP if refused else Result.RETRY, f"{topic}: {failure}")
         except TimeoutError as error:
             return errors.network_error("Pub/Sub", error)
         return Outcome(Result.SENT)

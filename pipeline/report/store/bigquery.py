@@ -4,13 +4,10 @@ import os
 import re
 from datetime import datetime
 
-import requests
-from google.api_core.exceptions import GoogleAPIError
 from google.auth.exceptions import GoogleAuthError
 from google.cloud import bigquery
 
 from pipeline.core.errors import InputError
-from pipeline.core.text import excerpt
 from pipeline.report.store.base import Parameter, Row
 from pipeline.sources import google_api
 from pipeline.tables.destination import parse_dataset
@@ -54,12 +51,10 @@ class BigQuery:
                 job_retry=None,
             )
             return [dict(row) for row in rows]
-        except GoogleAuthError as error:
-            raise InputError(f"{excerpt(error)}: {google_api.LOG_IN}") from None
-        except (GoogleAPIError, requests.RequestException) as error:
-            details = getattr(error, "errors", None)
-            cause = details[0].get("message", error) if details else error
-            raise InputError(f"BigQuery dataset {self.name}: {excerpt(cause)}") from None
+        except google_api.call_errors() as error:
+            roles = "roles/bigquery.jobUser roles/bigquery.dataViewer"
+            need = google_api.Need("bigquery", roles, self._client.project, "no such dataset or table")
+            raise InputError(f"BigQuery dataset {self.name}: {google_api.explain(error, need)}") from None
 
     def _with_every_column(self, table: str) -> str:
         """The table as SQL. One that has not been upgraded yet gets nulls for the columns that it lacks."""

@@ -3,18 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, BinaryIO
 
-import requests
-from google.api_core.exceptions import GoogleAPIError
-from google.auth.exceptions import GoogleAuthError
 from google.cloud.storage import Client
 from google.cloud.storage.retry import DEFAULT_RETRY
 
 from pipeline.core.errors import InputError
-from pipeline.core.text import excerpt
-from pipeline.sources.google_api import LOG_IN, credentials
+from pipeline.sources.google_api import Need, credentials, explained
 
 RETRY = DEFAULT_RETRY.with_timeout(20)
 _DOWNLOAD_BYTES = 8 << 20
@@ -66,16 +62,5 @@ def locate(path: str) -> tuple[Any, str]:
     return _clients[emulator].bucket(parts[1]), parts[2] or ""
 
 
-@contextmanager
-def _explained(path: str) -> Iterator[None]:
-    try:
-        yield
-    except GoogleAuthError as error:
-        raise InputError(f"{path}: could not sign in to Google Cloud: {LOG_IN}") from error
-    except (GoogleAPIError, requests.RequestException) as error:
-        causes: dict[object, str] = {
-            403: "permission denied; reading needs roles/storage.objectViewer",
-            404: "no such bucket or object",
-        }
-        cause = causes.get(getattr(error, "code", None), f"Cloud Storage failed: {excerpt(error)}")
-        raise InputError(f"{path}: {cause}") from error
+def _explained(path: str) -> AbstractContextManager[None]:
+    return explained(path, Need("storage", "roles/storage.objectViewer", path, "no such bucket or object"))

@@ -14,23 +14,23 @@ LOCK_WAIT_SECONDS = 30
 _READABLE_BY_ALL = 0o644  # whatever the writer's umask, since the service may run as another user
 
 
-def read(path: str, most_bytes: int) -> bytes:
+def read(path: str, max_bytes: int) -> bytes:
     """Empty if there is no such file."""
     try:
         with Path(path).expanduser().open("rb") as stream:
-            return stream.read(most_bytes)
+            return stream.read(max_bytes)
     except FileNotFoundError:
         return b""
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
-def update(path: str, most_bytes: int, rewrite: Callable[[bytes], bytes]) -> None:
+def update(path: str, max_bytes: int, rewrite: Callable[[bytes], bytes]) -> None:
     """Writers take turns, and a reader sees the old contents or the new, whole."""
     file = Path(path).expanduser()
     try:
         with _locked(file.parent) as folder:
-            _replace(file, rewrite(read(path, most_bytes)))
+            _replace(file, rewrite(read(path, max_bytes)))
             os.fsync(folder)
     except BlockingIOError:
         raise InputError(f"{path}: another process has kept its folder locked; try again") from None
