@@ -92,10 +92,10 @@ def refusing_pubsub(code):
 @pytest.mark.parametrize(
     ("code", "result", "reason"),
     [
-        (grpc.StatusCode.UNAVAILABLE, Result.RETRY, "ServiceUnavailable"),
-        (grpc.StatusCode.RESOURCE_EXHAUSTED, Result.RETRY, "ResourceExhausted"),
-        (None, Result.RETRY, "DeadlineExceeded"),
-        (grpc.StatusCode.PERMISSION_DENIED, Result.GIVE_UP, "PermissionDenied"),
+        (grpc.StatusCode.UNAVAILABLE, Result.RETRY, "no usable answer"),
+        (grpc.StatusCode.RESOURCE_EXHAUSTED, Result.RETRY, "a quota is used up"),
+        (None, Result.RETRY, "Deadline Exceeded"),
+        (grpc.StatusCode.PERMISSION_DENIED, Result.GIVE_UP, "roles/pubsub.publisher"),
     ],
 )
 def test_a_fault_ends_the_one_attempt(monkeypatch, code, result, reason):
