@@ -62,7 +62,7 @@ def pack(items: list[Any]) -> bytes:
     return zlib.compress(msgspec.msgpack.encode(items), 1)
 
 
-def _unpack(packed: bytes, machine: Machine) -> Iterator[Record]:
+def unpack(packed: bytes, machine: Machine) -> Iterator[Record]:
     """An item that cannot be decoded comes as a dead letter, and spoils none of the others."""
     try:
         items = msgspec.msgpack.decode(zlib.decompress(packed), type=list[msgspec.Raw])
@@ -104,7 +104,7 @@ class _Step(beam.DoFn):
     ) -> Iterator[Any]:
         journal, driver = self._open(head, pages)
         now, outputs = self._clock.now(time), list[Record]()
-        for item in _unpack(element[1], self._machine):
+        for item in unpack(element[1], self._machine):
             outputs += [item] if isinstance(item, DeadLetter) else driver.receive(item, now)
         self._set_timers(journal, wake, nudge, now, earliest=as_datetime(time))
         return self._commit(journal, outputs)
