@@ -68,6 +68,6 @@ def _read_fleet(files: list[str], projects: list[str], more: list[str]) -> "Inve
         from pipeline.sources.fleet.inventory import read_inventory
 
         return read_inventory(files + more)
-    from pipeline.sources.fleet.live import list_inventory
+    from pipeline.sources.fleet.compute_api import list_inventory
 
     return list_inventory(project_list(projects + more))

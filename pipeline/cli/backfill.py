@@ -36,8 +36,8 @@ def backfill(
     from pipeline.cli.replaying import run_replay
     from pipeline.core.model.coverage import Coverage
     from pipeline.sources.cloud_logging import read_history
+    from pipeline.sources.fleet.compute_api import list_inventory
     from pipeline.sources.fleet.inventory import Inventory as Fleet
-    from pipeline.sources.fleet.live import list_inventory
 
     try:
         fleet = read_inventory(inventory) if inventory else list_inventory(projects)

@@ -56,15 +56,14 @@ def watch(
     with folder.explained(out):
         out.mkdir(parents=True, exist_ok=True)
 
-    from pipeline.cli.live_fleet import fixed_fleet
+    from pipeline.cli.live_fleet import open_fleet
     from pipeline.embedded.watch.loop import Watch
     from pipeline.embedded.watch.metrics import serve
     from pipeline.embedded.watch.state import State
-    from pipeline.sources.fleet.live import LiveFleet
 
     with ExitStack() as stack:
         state = stack.enter_context(closing(State(out)))
-        fleet = fixed_fleet(inventory, projects) or stack.enter_context(closing(LiveFleet(projects)))
+        fleet = stack.enter_context(closing(open_fleet(inventory, projects, out)))
         watcher = Watch(feed, fleet, SettingsWatcher(settings, reload=True), state, out, tables)
         stack.callback(feed.close)
         if listen:

@@ -6,6 +6,7 @@ import pytest
 from pipeline.core.model.events import Notice, Vm
 from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.core.model.policy import GkeNode, Mig, Policy
+from pipeline.core.rules.platform import platform_of
 from pipeline.sources.fleet.fields import BadResource
 from pipeline.sources.fleet.instances import parse_group, parse_instance
 from tests.support.instances import (
@@ -265,7 +266,39 @@ def test_the_physical_host_is_kept_apart_from_the_policy():
     topology = {"physicalHostTopology": {"cluster": "c", "block": "b", "subblock": "s", "host": "h"}}
     found = parse_instance(instance("db", resourceStatus=topology))
 
-    assert (found.physical_host, found.policy.physical_host) == ("b/s/h", None)
+    assert (found.physical_host, found.policy.physical_host) == ("/b/s/h", None)
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [
+        {"physicalHost": "b/s/h"},
+        {"physicalHost": "/b/s/h", "physicalHostTopology": None},
+        {"physicalHostTopology": {"cluster": None, "block": "b", "subBlock": "s", "host": "h"}},
+    ],
+)
+def test_one_host_has_one_name(shown):
+    assert parse_instance(instance("db", resourceStatus=shown)).physical_host == "/b/s/h"
+
+
+@pytest.mark.parametrize("status", ["TERMINATED", "STOPPED", "PROVISIONING"])
+def test_a_vm_that_is_off_may_have_no_disks(status):
+    assert policy(status=status, disks=None).local_ssds == 0
+
+
+@pytest.mark.parametrize(
+    ("labels", "platform"),
+    [
+        ({"slurm_cluster_name": "hpc", "slurm_instance_role": "compute"}, "slurm"),
+        ({"slurm_nodeset": "a3"}, "slurm"),
+        ({"slurm_cluster_name": "hpc", "slurm_instance_role": "controller"}, "compute"),
+        ({"slurm_instance_role": "login", "slurm_nodeset": "a3"}, "compute"),
+        ({"slurm_cluster_name": "hpc"}, "compute"),
+    ],
+)
+def test_only_a_vm_that_runs_jobs_is_a_slurm_node(labels, platform):
+    found = parse_instance(instance("hpc-0", labels=labels))
+    assert platform_of(found.vm, found.policy) == platform
 
 
 @pytest.mark.parametrize(("shape", "even"), [(None, True), ("EVEN", True), ("BALANCED", False)])

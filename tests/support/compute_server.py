@@ -77,11 +77,11 @@ class JsonServer:
         self._http.shutdown()
         self._http.server_close()
 
-    def _reply(self, target, body):
+    def _reply(self, target, body, timeout=120):
         url = urlsplit(target)
         self.calls.append(url.path)
-        if (held := self._held) is not None and re.search(held, target):
-            self._released.wait(120)
+        if (held := self._held) is not None and re.search(held, target) and not self._released.wait(timeout):
+            return HANG_UP
         with self._lock:
             for fault in self._faults:
                 if fault[1] > 0 and re.search(fault[2], target):
@@ -153,9 +153,6 @@ class ComputeServer(JsonServer):
                 return 200, aggregated(items, collection, **more)
             case ["projects", _, "zones", zone, *_] if zone in self.unreachable:
                 return UNAVAILABLE
-            case ["projects", _, "zones", _, "instances"]:
-                items, more = self._page(f"{path}/", "instances", query)
-                return 200, {"kind": "compute#instanceList", **({"items": items} if items else {}), **more}
         if path in self._resources:
             return 200, self._resources[path]
         return google_error(404, f"The resource '{path}' was not found", "notFound")

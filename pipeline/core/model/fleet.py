@@ -1,6 +1,6 @@
 """What the job may ask about VMs, whether files or the Compute API answer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Protocol
 
@@ -8,13 +8,40 @@ from pipeline.core.model.events import Notice, Vm
 from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record
 
+GONE = "GONE"  # there is no such VM
+UNREADABLE = "UNREADABLE"  # its project has been listed before, but this VM could not be read just now
+
 
 class VmStatus(Record, frozen=True):
-    """A VM as the Compute API shows it now."""
+    """A VM as the Compute API shows it."""
 
-    status: str  # Compute's instance status, or GONE if there is no such VM
+    status: str  # Compute's own word, such as RUNNING or REPAIRING. A look-up may also say GONE or UNREADABLE
     id: str | None = None
     last_started: datetime | None = None
+    last_stopped: datetime | None = None  # or suspended
+    # Off as its manager wants: in a MIG's standby pool, scaled in, or an idle Slurm node. This is inferred
+    # from counts and labels, so an entry that says why the VM is off outranks it.
+    retired: bool = False
+
+
+class ListedVm(Record, frozen=True):
+    vm: Vm
+    policy: Policy  # without `zone_vms`, which would change every VM of a zone whenever one starts or stops
+    status: VmStatus
+
+
+class Listing(Record, frozen=True):
+    """A project's VMs. One that has not changed is the same object as in the listing before."""
+
+    project: str
+    asked_at: datetime  # when the first page was asked for, so nothing in it is older
+    vms: tuple[ListedVm, ...]
+    complete: bool  # False if a zone was unreachable or a VM unreadable: a missing VM may then still exist
+
+
+class Unreadable(Record, frozen=True):
+    since: datetime
+    reason: str  # the cause and its fix, in words
 
 
 class Fleet(Protocol):
@@ -24,7 +51,7 @@ class Fleet(Protocol):
         """Joins by id, and by name only when `vm` has no id. None when it is not known."""
 
     def status_of(self, vm: Vm) -> VmStatus | None:
-        """The VM that has this name now. None when there is no way to tell."""
+        """The VM that has this name now. None if its project has never been listed, and it cannot be read."""
 
     def host_left(self, vm: Vm, time: datetime) -> str | None:
         """The physical host that the VM left at `time`. None unless it was seen there shortly before.
@@ -40,3 +67,9 @@ class Fleet(Protocol):
 
     def notices(self) -> Iterable[tuple[Vm, Notice]]:
         """The maintenance notices that stand on instances."""
+
+    def listings(self) -> Iterable[Listing]:
+        """The newest listing of each watched project that has one. Never waits."""
+
+    def unreadable(self) -> Mapping[str, Unreadable]:
+        """Each project whose last listing failed, or `--inventory`. Their last known policies stay in use."""

@@ -21,7 +21,8 @@ class Instance(Record, frozen=True):
     csek: bool = False  # a disk has a customer-supplied encryption key
     memory_gb: float | None = None  # estimated from the machine type
     created: datetime | None = None
-    physical_host: str | None = None
+    physical_host: str | None = None  # not in `policy`, which would name it for a failure on an earlier host
+    last_stopped: datetime | None = None  # or suspended
 
     @property
     def at_rest(self) -> bool:

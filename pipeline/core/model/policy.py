@@ -65,7 +65,10 @@ class Policy(Record, frozen=True):
     flex_start: bool = False
     deleted_when_preempted: bool = False
     gke: GkeNode | None = None
-    physical_host: str | None = None  # only on a host event, and only if it was seen just before it
+    # As /BLOCK/SUB-BLOCK/HOST. In a listing, where the VM is. On a host event, where it was just before.
+    physical_host: str | None = None
+    physical_cluster: str | None = None  # the cluster of hosts that holds the block
+    availability_domain: int | None = None  # under a spread placement policy
     # These two follow from the config too, and are filled in by `steps.policy_of`.
     group: Group | None = field(default=None, name="vm_group")
     scratch_ssd: bool = False  # its Local SSDs hold nothing worth keeping
@@ -73,6 +76,15 @@ class Policy(Record, frozen=True):
     @property
     def family(self) -> str:
         return self.machine_type.partition("-")[0]
+
+    @property
+    def sub_block(self) -> str | None:
+        """The same for all the hosts of one rack, as /BLOCK/SUB-BLOCK."""
+        return (self.physical_host or "").rpartition("/")[0] or None
+
+    @property
+    def block(self) -> str | None:
+        return (self.sub_block or "").rpartition("/")[0] or None
 
     @property
     def bare_metal(self) -> bool:

@@ -21,4 +21,10 @@ def platform_of(vm: Vm, policy: Policy | None) -> Platform:
         return Platform.GKE
     if vm.tpu_worker:
         return Platform.TPU
-    return Platform.SLURM if policy and "slurm_nodeset" in policy.labels else Platform.COMPUTE
+    return Platform.SLURM if policy and _is_slurm_node(policy.labels) else Platform.COMPUTE
+
+
+def _is_slurm_node(labels: dict[str, str]) -> bool:
+    """A controller or a login VM runs no jobs, so `scontrol` does not know it."""
+    role = labels.get("slurm_instance_role")
+    return role == "compute" if role else "slurm_nodeset" in labels

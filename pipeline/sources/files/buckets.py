@@ -36,6 +36,13 @@ def object_size(path: str) -> int:
         return int(_blob(path).size)
 
 
+def object_version(path: str) -> tuple[int, int]:
+    """Its size and its generation."""
+    with _explained(path):
+        blob = _blob(path)
+        return int(blob.size), int(blob.generation)
+
+
 @contextmanager
 def open_object(path: str) -> Iterator[BinaryIO]:
     # Raw, because the service ignores byte ranges when it is the one to undo gzip.

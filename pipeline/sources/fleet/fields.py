@@ -33,6 +33,7 @@ class SchedulingFields(_Fields, frozen=True):
     host_error_timeout_seconds: _Amount = 0
     local_ssd_recovery_timeout: _Duration | None = None
     node_affinities: tuple[Any, ...] = ()
+    availability_domain: _Amount = 0
 
 
 class DiskFields(_Fields, frozen=True):
@@ -57,15 +58,21 @@ class _Confidential(_Fields, frozen=True):
 
 
 class _Topology(_Fields, frozen=True):
+    cluster: str = ""
     block: str = ""
     subblock: str = ""
     host: str = ""
+
+
+class _Placement(_Fields, frozen=True):
+    availability_domain: _Amount = 0
 
 
 class ResourceStatusFields(_Fields, frozen=True):
     upcoming_maintenance: dict[str, Any] | None = None
     physical_host: str = ""
     physical_host_topology: _Topology = _Topology()
+    scheduling: _Placement = _Placement()
 
 
 class _MetadataItem(_Fields, frozen=True):
@@ -95,6 +102,7 @@ class InstanceFields(_Fields, frozen=True):
     metadata: _Metadata = _Metadata()
     creation_timestamp: str = ""
     last_start_timestamp: str = ""
+    last_stop_timestamp: str = ""
     last_suspended_timestamp: str = ""
 
 

@@ -51,6 +51,11 @@ _YEARS = range(1970, 2200)
 _STATUSES = (
     frozenset({"PENDING", "PROVISIONING", "STAGING", "RUNNING", "REPAIRING", "DEPROVISIONING"}) | AT_REST
 )
+# Compute leaves out an empty list. A stopped VM's disks can all be detached, and one that is being created or
+# deleted may have none just then.
+_MAY_LACK_DISKS = frozenset(
+    {"TERMINATED", "STOPPED", "STOPPING", "PENDING", "PROVISIONING", "DEPROVISIONING"}
+)
 _PROVISIONING_MODELS = ("STANDARD", "SPOT", "FLEX_START", "RESERVATION_BOUND")
 
 
@@ -71,13 +76,17 @@ def parse_instance(value: Any) -> Instance:
     project, zone = _place(fields.self_link, fields.zone, fields.machine_type)
     if not re.fullmatch(r"[0-9]{1,20}", str(fields.id)):
         raise BadResource("`id` is not a whole number")
+    status = _one_of(_STATUSES, fields.status, "status")
+    stopped = _time(fields.last_stop_timestamp, "lastStopTimestamp")
+    suspended = _time(fields.last_suspended_timestamp, "lastSuspendedTimestamp")
     instance = Instance(
         vm=Vm(project, zone, _name(fields.name), str(fields.id)),
-        policy=_policy(fields),
-        status=_one_of(_STATUSES, fields.status, "status"),
+        policy=_policy(fields, status),
+        status=status,
         notice=_notice(fields.resource_status.upcoming_maintenance or fields.upcoming_maintenance or {}),
         last_started=_time(fields.last_start_timestamp, "lastStartTimestamp"),
-        last_suspended=_time(fields.last_suspended_timestamp, "lastSuspendedTimestamp"),
+        last_suspended=suspended,
+        last_stopped=max(filter(None, (stopped, suspended)), default=None),
         sole_tenant=bool(fields.scheduling.node_affinities),
         confidential=_confidential_type(fields) is not None,
         csek=any(_has_supplied_key(disk) for disk in fields.disks or ()),
@@ -112,8 +121,8 @@ def parse_group(value: Any) -> ManagedGroup:
     )
 
 
-def _policy(fields: InstanceFields) -> Policy:
-    scheduling = fields.scheduling
+def _policy(fields: InstanceFields, status: str) -> Policy:
+    scheduling, place = fields.scheduling, fields.resource_status
     machine_type = fields.machine_type.rpartition("/")[2]
     if not machine_type:
         raise BadResource(f"`machineType` is missing; {_LIST_WHOLE_VMS}")
@@ -121,7 +130,7 @@ def _policy(fields: InstanceFields) -> Policy:
         raise BadResource(f"`scheduling` is missing or has no field that Compute writes; {_LIST_WHOLE_VMS}")
     model = _one_of(_PROVISIONING_MODELS, scheduling.provisioning_model or "STANDARD", "provisioningModel")
     spot = bool(scheduling.preemptible) or model == "SPOT"
-    ssds = _local_ssd_sizes(fields.disks, machine_type)
+    ssds = _local_ssd_sizes(fields.disks, machine_type, status)
     attached = sum(accelerator.accelerator_count for accelerator in fields.guest_accelerators)
     recovery = scheduling.local_ssd_recovery_timeout
     labels = {k: v if isinstance(v, str) else str(v).lower() for k, v in (fields.labels or {}).items()}
@@ -141,13 +150,19 @@ def _policy(fields: InstanceFields) -> Policy:
         mig=_creator(metadata),
         flex_start=model == "FLEX_START",
         gke=_gke_node(labels, metadata),
+        physical_cluster=place.physical_host_topology.cluster[:MAX_FIELD] or None,
+        availability_domain=place.scheduling.availability_domain or scheduling.availability_domain or None,
     )
     action = scheduling.on_host_maintenance or ("MIGRATE" if policy.can_migrate else "TERMINATE")
     return replace(policy, on_host_maintenance=_one_of(("MIGRATE", "TERMINATE"), action, "onHostMaintenance"))
 
 
-def _local_ssd_sizes(disks: tuple[DiskFields, ...] | None, machine_type: str) -> list[int]:
-    if disks is None and machine_types.family_of(machine_type).can_have_local_ssd:
+def _local_ssd_sizes(disks: tuple[DiskFields, ...] | None, machine_type: str, status: str) -> list[int]:
+    if (
+        disks is None
+        and status not in _MAY_LACK_DISKS
+        and machine_types.family_of(machine_type).can_have_local_ssd
+    ):
         raise BadResource(f"`disks` is missing, so it may have Local SSDs; {_LIST_WHOLE_VMS}")
     return [disk.disk_size_gb or _LOCAL_SSD_GIB for disk in disks or () if _is_local_ssd(disk)]
 
@@ -207,7 +222,8 @@ def _physical_host(status: ResourceStatusFields) -> str | None:
     host = status.physical_host or (
         place.host and "/".join(filter(None, (place.block, place.subblock, place.host)))
     )
-    return host[:MAX_FIELD] or None
+    # Google writes it both with and without a leading slash, and one host must have one name.
+    return f"/{name}"[:MAX_FIELD] if (name := host.strip("/")) else None
 
 
 def _notice(fields: dict[str, Any]) -> Notice | None:

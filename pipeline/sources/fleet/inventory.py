@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from pipeline.core.model import fleet
 from pipeline.core.model.events import Notice, Vm
 from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.inventory import Instance, ManagedGroup
@@ -55,12 +56,16 @@ class VmCounts:
                 if not self.members[key]:
                     del self.members[key]
 
+    def mig(self, instance: Instance, migs: Mapping[MigKey, Mig]) -> Mig | None:
+        """The record of the VM's MIG. Without one, the MIG's size is how many of its members are running."""
+        if not (mig := instance.policy.mig):
+            return None
+        key = mig_key(instance.vm.project, mig)
+        return migs.get(key) or replace(mig, size=self.members[key])
+
     def policy(self, instance: Instance, migs: Mapping[MigKey, Mig]) -> Policy:
         """The VM's policy, with its MIG's record and the counts filled in."""
-        if mig := instance.policy.mig:
-            key = mig_key(instance.vm.project, mig)
-            mig = migs.get(key) or replace(mig, size=self.members[key])
-        return replace(instance.policy, mig=mig, zone_vms=self.zones[instance.vm.zone])
+        return replace(instance.policy, mig=self.mig(instance, migs), zone_vms=self.zones[instance.vm.zone])
 
 
 class Inventory:
@@ -109,6 +114,13 @@ class Inventory:
 
     def notices(self) -> list[tuple[Vm, Notice]]:
         return [(each.vm, each.notice) for each in self.instances if each.notice]
+
+    def listings(self) -> list[fleet.Listing]:
+        """A file does not say when it was made, so it is no evidence of what is running."""
+        return []
+
+    def unreadable(self) -> dict[str, fleet.Unreadable]:
+        return {}
 
     # Beam pickles a transform several times over, and is slow at it object by object.
     def __getstate__(self) -> bytes:

@@ -1,118 +1,112 @@
 """The fleet as the Compute API shows it.
 
-Every call runs in a small pool of threads, and its answer goes into the cache. A look-up only chooses which
-call to start and how long to wait for it, so nothing that the API does holds an alert for more than seconds.
+Three things keep it current without holding up an alert:
 
-A few VMs are fetched one by one. Past a small allowance their zone is listed instead, which costs one
-call for 500 VMs.
+- The listing. Each project is listed every few minutes in the background, and sooner if many of its VMs are
+  asked about, since one call gives 500 VMs.
+- The get. A VM that the cache cannot answer for is fetched alone, up to a limit for each project.
+- The breaker. Once a wait for a get has run out, nobody waits until the API answers again.
 """
 
 import logging
+import math
 import threading
-import time
-import weakref
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import TypeVar
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from cachetools import LRUCache, TTLCache
 
-from pipeline.core.errors import InputError
+from pipeline.clock import SYSTEM_CLOCK, Clock, Flag
 from pipeline.core.model.events import Notice, Vm
-from pipeline.core.model.fleet import VmStatus
-from pipeline.core.model.inventory import Instance, ManagedGroup
+from pipeline.core.model.fleet import UNREADABLE, Listing, Unreadable, VmStatus
 from pipeline.core.model.policy import Policy
-from pipeline.sources.fleet.cache import FRESH_SECONDS, FleetCache
-from pipeline.sources.fleet.compute_api import ComputeApi, ComputeError, ResultPage, is_addressable
-from pipeline.sources.fleet.hosts import HostLog
-from pipeline.sources.fleet.inventory import Inventory
-from pipeline.sources.fleet.pool import Pool
-from pipeline.sources.google_api import check_projects
+from pipeline.sources.fleet.cache import FRESH_SECONDS, FleetCache, Gaps
+from pipeline.sources.fleet.compute_api import ComputeApi, is_addressable
+from pipeline.sources.fleet.saved import SavedListings
+from pipeline.sources.google_api import GoogleError, check_projects
 
 log = logging.getLogger(__name__)
 
-LISTING_WAIT = 3.0  # from the start of a listing, and so shared by all who wait for it
+LISTING_WAIT = 3.0  # counted from the start of a listing, so all who wait for it share these seconds
 GET_WAIT = 2.0
 RELIST_SECONDS = 300
-_REFRESH_CHECK_SECONDS = 60
-_GETS = 10  # how many VMs of a project may be fetched one by one in FRESH_SECONDS
-_USUAL_GET_SECONDS = 0.3  # a slower one counts as several
-_EXTRA_GETS = 50  # for VMs that are about to be called overdue, while their zone is still being listed
-_GETS_AT_ONCE = 8
-_LISTINGS_AT_ONCE = 4
-_CLOSE_WAIT = 1.0
-# Far above real use. A VM can name any project or zone in a log entry of its own.
-_MAX_PROJECTS = 2000
-_MAX_ZONE_LISTINGS = 50
+_CHECK_SECONDS = 60
+# For each project, in FRESH_SECONDS. Past the first number, a look-up tries a new listing before a get.
+_GETS_BEFORE_LISTING, _MAX_GETS = 10, 60
+_USUAL_GET_SECONDS = 0.3  # a slower get counts as several, which limits the time spent waiting too
+_MAX_GETS_AT_ONCE, _MAX_LISTINGS_AT_ONCE = 8, 4
+_MAX_PROJECTS = 2000  # a VM can name any project in a log entry of its own
 
 _T = TypeVar("_T")
 
 
-@dataclass
-class _Call:
-    began: float  # on the fleet's clock
-    wait_until: float  # on time.monotonic
-    done: threading.Event
-
-    def wait(self) -> bool:
-        return self.done.wait(max(0, self.wait_until - time.monotonic()))
-
-    def is_older_than(self, seconds: float, now: float) -> bool:
-        return self.done.is_set() and now - self.began > seconds
+class _Call(NamedTuple):
+    began: float
+    done: Flag
 
 
 @dataclass
 class _Project:
     id: str
-    listing: _Call | None = None
-    zone_listings: dict[str, _Call] = field(default_factory=dict)
-    listed: bool = False  # one listing has reached its end
-    failing: bool = False  # its last listing failed
-    migs_due: float = float("-inf")  # when its MIGs may be listed again
-    gets_due: float = float("-inf")  # when `gets_left` is refilled
-    gets_left: float = 0  # below zero while the extra ones are used
+    watched: bool  # it was named, or has been listed before, so it is listed regularly
+    call: _Call | None = None  # its latest listing, which may be queued or under way
+    listed_early: float = -math.inf
+    listing: Listing | None = None
+    unreadable: Unreadable | None = None
+    migs_listed: float = -math.inf
+    gets: int = 0
+    gets_since: float = -math.inf
 
 
 class LiveFleet:
-    """Thread-safe. Lists `projects` at once, and any other project when one of its VMs is asked about."""
+    """Thread-safe. Lists `projects` at once, and any other project when one of its VMs is asked about.
 
-    def __init__(self, projects: Sequence[str], *, clock: Callable[[], float] = time.monotonic) -> None:
+    With a `folder`, it keeps the last known policies there, and starts from them.
+    """
+
+    def __init__(
+        self,
+        projects: Sequence[str],
+        *,
+        clock: Clock = SYSTEM_CLOCK,
+        api: ComputeApi | None = None,
+        folder: Path | None = None,
+    ) -> None:
         check_projects(projects)
-        self._clock = clock
-        self._api = ComputeApi()
+        self._clock, self._api = clock, api or ComputeApi(clock)
         self._lock = threading.RLock()
         self._cache = FleetCache(clock)
-        self._hosts = HostLog(clock)
-        self._named = {project: _Project(project) for project in projects}
+        self._named = {project: _Project(project, watched=True) for project in projects}
         self._others: LRUCache[str, _Project] = LRUCache(_MAX_PROJECTS)
-        self._gets: TTLCache[Vm, _Call] = TTLCache(10_000, FRESH_SECONDS, clock)
-        self._logged: TTLCache[tuple[str, str], bool] = TTLCache(1000, RELIST_SECONDS, clock)
-        # False once a wait has run out. From then on nobody waits, until a call is answered in time.
-        self._responsive = True
-        # Three pools, so that what an alert waits for does not queue behind routine listings.
-        self._get_pool = Pool("compute get", _GETS_AT_ONCE)
-        self._zone_pool = Pool("compute zone", _LISTINGS_AT_ONCE)
-        self._project_pool = Pool("compute project", _LISTINGS_AT_ONCE)
-        self._closed = threading.Event()
-        self._relist()
-        self._refresher = threading.Thread(
-            target=_keep_refreshing,
-            args=(weakref.WeakMethod(self._relist), self._closed),
-            name="compute refresher",
-            daemon=True,
-        )
-        self._refresher.start()
+        self._queue: deque[tuple[_Project, Flag]] = deque()
+        self._gets: TTLCache[Vm, _Call] = TTLCache(10_000, FRESH_SECONDS, clock.monotonic)
+        self._listers = self._getters = 0  # threads at work
+        self._breaker_open = False
+        self._logged: TTLCache[tuple[str, str], bool] = TTLCache(1000, RELIST_SECONDS, clock.monotonic)
+        self._closed = clock.flag()
+        self._saved = SavedListings(folder) if folder else None
+        if self._saved:
+            self.remember(self._saved.load())
+        self._list_what_is_due()
+        clock.start("compute schedule", self._keep_listing)
 
     def policy(self, vm: Vm) -> Policy | None:
         return self._look_up(vm, self._cache.policy)
 
     def status_of(self, vm: Vm) -> VmStatus | None:
-        return self._look_up(vm, self._cache.status_of, _EXTRA_GETS) if is_addressable(vm) else None
+        if not is_addressable(vm):
+            return None
+        status = self._look_up(vm, self._cache.status_of)
+        with self._lock:
+            return status or (VmStatus(UNREADABLE) if self._cache.has_listed(vm.project) else None)
 
     def host_left(self, vm: Vm, time: datetime) -> str | None:
         with self._lock:
-            return self._hosts.left(vm, time)
+            return self._cache.hosts.left(vm, time)
 
     def count(self, project: str, label: str, value: str) -> int | None:
         with self._lock:
@@ -120,215 +114,234 @@ class LiveFleet:
 
     def notices(self) -> list[tuple[Vm, Notice]]:
         """As of the last listings. Waits only for a project's first one."""
-        for project in self._relist():
+        for project in self._list_what_is_due():
             self._await_first_listing(project)
         with self._lock:
             return self._cache.notices()
+
+    def listings(self) -> list[Listing]:
+        return [each.listing for each in self._watched() if each.listing]
+
+    def unreadable(self) -> dict[str, Unreadable]:
+        with self._lock:
+            return {each.id: each.unreadable for each in self._watched() if each.unreadable}
+
+    def await_listings(self, seconds: float) -> None:
+        """Waits this long at most for every project's first listing to end, well or badly."""
+        deadline = self._clock.monotonic() + seconds
+        for project in self._watched():
+            if project.call and not (project.listing or project.unreadable):
+                project.call.done.wait(max(0, deadline - self._clock.monotonic()))
+
+    def remember(self, listings: Iterable[Listing]) -> None:
+        """Takes policies from before a restart. The statuses are too old to be given out again."""
+        with self._lock:
+            for listing in listings:
+                # If projects are named, one that is no longer among them is no longer watched.
+                if listing.project in self._named or not self._named:
+                    self._project(listing.project).watched = True
+                    self._cache.remember(listing)
 
     def close(self) -> None:
         """Makes no further request, and frees whoever waits. Look-ups then answer from the cache.
 
         A request that hangs is left to its timeout, on a thread that holds up neither this nor the exit.
         """
-        self._closed.set()
+        with self._lock:
+            self._closed.set()
+            self._queue.clear()
+            listings = [each.call for each in (*self._named.values(), *self._others.values()) if each.call]
+            for call in (*listings, *self._gets.values()):
+                call.done.set()
         self._api.close()
-        pools = (self._get_pool, self._zone_pool, self._project_pool)
-        threads = [self._refresher, *(thread for pool in pools for thread in pool.close())]
-        deadline = time.monotonic() + _CLOSE_WAIT
-        for thread in threads:
-            thread.join(max(0, deadline - time.monotonic()))
 
-    def _look_up(self, vm: Vm, read: Callable[[Vm], _T | None], extra_gets: int = 0) -> _T | None:
-        if not is_addressable(vm):
+    # Look-ups. They wait only while the lock is free.
+
+    def _look_up(self, vm: Vm, read: Callable[[Vm], _T | None]) -> _T | None:
+        def cached() -> _T | None:
             with self._lock:
                 return read(vm)
-        with self._lock:
-            project = self._named.get(vm.project) or self._others.get(vm.project)
-            if project is None:
-                project = self._others[vm.project] = _Project(vm.project)
-            self._list_if_due(project)
-        self._await_first_listing(project)
-        with self._lock:
-            if (answer := read(vm)) is not None:
-                return answer
-            get = self._start_get(project, vm)
-            listing = None if get else self._start_zone_listing(project, vm.zone)
-        if listing and self._responsive and not project.failing and not listing.wait():
-            # A large zone takes longer to list than we can wait.
+
+        if self._closed.is_set() or not is_addressable(vm):
+            return cached()
+        project = self._project(vm.project)
+        if project.listing is None:
+            self._list_early(project)
+            self._await_first_listing(project)
+        if (answer := cached()) is not None:
+            return answer
+        if self._gets_made(project) >= _GETS_BEFORE_LISTING:
+            self._list_early(project)
+            if not project.unreadable:
+                self._wait(project.call, LISTING_WAIT)
             with self._lock:
-                get = self._start_get(project, vm, extra_gets) if read(vm) is None else None
-        if get and self._responsive and not get.wait():
+                if (answer := read(vm)) is not None or self._cache.status_of(vm):
+                    return answer  # a get would say no more than the listing has
+        if (get := self._start_get(project, vm)) and not self._wait(get, GET_WAIT):
             with self._lock:
-                self._responsive, project.gets_left = False, -_EXTRA_GETS
-        with self._lock:
-            return read(vm)
+                self._breaker_open, project.gets = True, _MAX_GETS
+        return cached()
+
+    def _wait(self, call: _Call | None, seconds: float) -> bool:
+        """False if the caller waited in vain."""
+        left = call.began + seconds - self._clock.monotonic() if call else 0
+        return call.done.wait(left) if call and left > 0 and not self._breaker_open else True
 
     def _await_first_listing(self, project: _Project) -> None:
-        if project.listing and self._responsive and not (project.listed or project.failing):
-            project.listing.wait()
+        if not (project.listing or project.unreadable):
+            self._wait(project.call, LISTING_WAIT)
 
-    def _relist(self) -> list[_Project]:
+    def _project(self, name: str) -> _Project:
         with self._lock:
-            # A project that refuses us is left alone, unless we need a call to learn that the API is back.
-            others = (each for each in self._others.values() if each.listed or not self._responsive)
-            projects = [*self._named.values(), *others]
-            for project in projects:
-                self._list_if_due(project)
-        return projects
+            return self._named.get(name) or self._others.setdefault(name, _Project(name, watched=False))
 
-    # Starting calls. The lock is held.
+    def _watched(self) -> list[_Project]:
+        with self._lock:
+            return [each for each in (*self._named.values(), *self._others.values()) if each.watched]
 
-    def _list_if_due(self, project: _Project) -> None:
-        period = RELIST_SECONDS if project.listed and not project.failing else FRESH_SECONDS
-        if project.listing is None or project.listing.is_older_than(period, self._clock()):
-            project.listing = self._start(
-                self._project_pool, project, LISTING_WAIT, lambda: self._list(project, None)
-            )
+    # The get.
 
-    def _start_get(self, project: _Project, vm: Vm, extra_gets: int = 0) -> _Call | None:
-        if (now := self._clock()) >= project.gets_due:
-            project.gets_due, project.gets_left = now + FRESH_SECONDS, _GETS
-        if vm not in self._gets and project.gets_left + extra_gets >= 1:
-            project.gets_left -= 1
-            self._gets[vm] = self._start(self._get_pool, project, GET_WAIT, lambda: self._get(project, vm))
-        return self._gets.get(vm)
+    def _gets_made(self, project: _Project) -> int:
+        with self._lock:
+            if (now := self._clock.monotonic()) - project.gets_since >= FRESH_SECONDS:
+                project.gets, project.gets_since = 0, now
+            return project.gets
 
-    def _start_zone_listing(self, project: _Project, zone: str) -> _Call | None:
-        if project.listing and not (project.listed or project.listing.done.is_set()):
-            return None  # the first listing is on its way to this zone
-        now, calls = self._clock(), project.zone_listings
-        for stale in [each for each, call in calls.items() if call.is_older_than(FRESH_SECONDS, now)]:
-            del calls[stale]
-        if zone not in calls and len(calls) < _MAX_ZONE_LISTINGS:
-            calls[zone] = self._start(
-                self._zone_pool, project, LISTING_WAIT, lambda: self._list(project, zone)
-            )
-        return calls.get(zone)
+    def _start_get(self, project: _Project, vm: Vm) -> _Call | None:
+        with self._lock:
+            allowed = self._gets_made(project) < _MAX_GETS and self._getters < _MAX_GETS_AT_ONCE
+            if allowed and vm not in self._gets and not self._closed.is_set():
+                project.gets += 1
+                self._getters += 1
+                began = self._clock.monotonic()
+                done = self._clock.start("compute get", lambda: self._get(project, vm, began))
+                self._gets[vm] = _Call(began, done)
+            return self._gets.get(vm)
 
-    def _start(self, pool: Pool, project: _Project, wait: float, work: Callable[[], None]) -> _Call:
-        def run() -> None:
-            try:
-                work()
-            except ComputeError as error:
-                self._warn(project, error)
-
-        return _Call(self._clock(), time.monotonic() + wait, pool.submit(run))
-
-    # The calls, which run in the pools.
-
-    def _get(self, project: _Project, vm: Vm) -> None:
-        began, stopwatch = self._clock(), time.monotonic()
+    def _get(self, project: _Project, vm: Vm, began: float) -> None:
         try:
             instance = self._api.instance(vm)
-        except ComputeError as error:
+            seconds = self._clock.monotonic() - began
             with self._lock:
-                project.gets_left = -_EXTRA_GETS
-                if error.transient and not project.listed:
-                    self._responsive = False  # or an outage would cost a wait for each new project
-            raise
-        seconds = time.monotonic() - stopwatch
+                self._breaker_open = seconds >= GET_WAIT
+                project.gets += int(seconds / _USUAL_GET_SECONDS)
+                if instance:
+                    self._cache.saw(instance, began)
+                else:
+                    self._cache.saw_none(vm, began)
+                new_mig = instance and self._cache.lacks_mig(instance)
+            if new_mig and self._clock.monotonic() - project.migs_listed >= FRESH_SECONDS:
+                self._list_migs(project)
+        except Exception as error:
+            failure = self._report(project, error)
+            with self._lock:
+                project.gets = _MAX_GETS
+                # Otherwise an outage would cost a wait for the first listing of each new project.
+                self._breaker_open |= failure.transient and project.listing is None
+        finally:
+            with self._lock:
+                self._getters -= 1
+
+    # The listing.
+
+    def _keep_listing(self) -> None:
+        while not self._closed.wait(_CHECK_SECONDS):
+            self._list_what_is_due()
+
+    def _list_what_is_due(self) -> list[_Project]:
         with self._lock:
-            self._responsive = seconds < GET_WAIT
-            project.gets_left -= int(seconds / _USUAL_GET_SECONDS)
-            if instance:
-                self._cache.saw(instance, began)
-                self._hosts.saw(instance, datetime.now(UTC))
-            else:
-                self._cache.saw_none(vm, began)
-        if instance and self._cache.lacks_mig(instance):
-            self._list_migs(project)
+            projects, now = self._watched(), self._clock.monotonic()
+            for project in projects:
+                period = FRESH_SECONDS if project.unreadable else RELIST_SECONDS
+                if project.call is None or now - project.call.began > period:
+                    self._queue_listing(project, self._queue.append)
+            return projects
 
-    def _list(self, project: _Project, zone: str | None) -> None:
-        if zone is None:
-            self._list_migs(project)  # first, so that the VMs of every page find their MIG
-        try:
-            new_migs = self._list_instances(project, zone)
-        except ComputeError:
-            project.failing = True
-            raise
-        project.listed, project.failing = project.listed or zone is None, False
-        if zone and new_migs:
-            self._list_migs(project)
+    def _list_early(self, project: _Project) -> None:
+        """Ahead of the regular listings, since an alert is waiting. At most once in FRESH_SECONDS."""
+        with self._lock:
+            now, under_way = self._clock.monotonic(), project.call and not project.call.done.is_set()
+            if not under_way and now - project.listed_early > FRESH_SECONDS:
+                project.listed_early = now
+                self._queue_listing(project, self._queue.appendleft)
 
-    def _list_instances(self, project: _Project, zone: str | None) -> bool:
-        """Says whether a VM belongs to a MIG that we have no record of."""
-        began = asked = self._clock()
-        unreachable: set[str] = set()
-        whole, new_migs = True, False
-        for page in self._timed(self._api.instances(project.id, zone)):
+    def _queue_listing(self, project: _Project, add: Callable[[tuple[_Project, Flag]], None]) -> None:
+        under_way = project.call and not project.call.done.is_set()
+        if under_way or self._closed.is_set() or len(self._queue) >= len(self._named) + _MAX_PROJECTS:
+            return
+        project.call = _Call(self._clock.monotonic(), self._clock.flag())
+        add((project, project.call.done))
+        if self._listers < _MAX_LISTINGS_AT_ONCE:
+            self._listers += 1
+            self._clock.start("compute listing", self._work_through_queue)
+
+    def _work_through_queue(self) -> None:
+        while True:
             with self._lock:
+                if not self._queue:
+                    self._listers -= 1
+                    return
+                project, done = self._queue.popleft()
+            began = self._clock.now()
+            try:
+                self._list(project)
+            except Exception as error:
+                self._note_failed_listing(project, began, self._report(project, error))
+            if project.unreadable:
+                project.listed_early = self._clock.monotonic()  # a failure is not retried at once
+            done.set()
+
+    def _list(self, project: _Project) -> None:
+        self._list_migs(project)  # first, so that the VMs of every page find their MIG
+        asked_at, gaps = self._clock.now(), Gaps(set(), set())
+        began = page_asked = self._clock.monotonic()
+        for page in self._api.instances(project.id):
+            with self._lock:
+                self._breaker_open = False
                 for instance in page.items:
-                    self._cache.saw(instance, asked)
-                    self._hosts.saw(instance, datetime.now(UTC))
-                new_migs = new_migs or any(map(self._cache.lacks_mig, page.items))
-            unreachable |= page.unreachable
-            if page.unreadable:
-                whole = False
-                self._warn(project, ComputeError("a VM could not be read", page.unreadable[0]))
-            asked = self._clock()
+                    self._cache.saw(instance, page_asked)
+            gaps.zones.update(page.unreachable)
+            gaps.names.update(page.unreadable)
+            for name, why in page.unreadable.items():
+                self._report(project, GoogleError("a VM could not be read", f"{name}: {why}"))
+            page_asked = self._clock.monotonic()
         with self._lock:
-            self._cache.saw_all(project.id, zone, began, unreachable, whole=whole)
-        return new_migs
+            shown, known = self._cache.saw_all(project.id, began, gaps)
+        # Saved before it is given out, or `watch --once` could exit in between.
+        if self._saved:
+            self._saved.save(Listing(project.id, asked_at, known, complete=not any(gaps)))
+        with self._lock:
+            project.listing = Listing(project.id, asked_at, shown, complete=not any(gaps))
+            project.watched, project.unreadable = True, None
 
     def _list_migs(self, project: _Project) -> None:
-        with self._lock:
-            if self._clock() < project.migs_due:
-                return
-            project.migs_due = self._clock() + FRESH_SECONDS
+        project.migs_listed = self._clock.monotonic()
         try:
-            pages = list(self._api.groups(project.id))
-        except ComputeError as error:
-            self._warn(project, error)  # a VM's own policy is worth having without its MIG's
+            groups = [group for page in self._api.groups(project.id) for group in page.items]
+        except GoogleError as error:
+            self._report(project, error)  # a VM's own policy is worth having without its MIG's
             return
         with self._lock:
-            self._cache.saw_migs(project.id, [group for page in pages for group in page.items])
+            self._cache.saw_migs(project.id, groups)
 
-    def _timed(self, pages: Iterator[_T]) -> Iterator[_T]:
-        """Passes the pages on. One that came quickly shows that the API is responsive again."""
-        stopwatch = time.monotonic()
-        for page in pages:
-            if time.monotonic() - stopwatch < GET_WAIT:
-                self._responsive = True
-            yield page
-            stopwatch = time.monotonic()
+    def _note_failed_listing(self, project: _Project, began: datetime, error: GoogleError) -> None:
+        with self._lock:
+            project.unreadable = Unreadable(
+                project.unreadable.since if project.unreadable else began, str(error)
+            )
+            deleted = error.kind == "no project" and project.id not in self._named
+            project.watched &= not deleted
+        if deleted and self._saved:
+            self._saved.forget(project.id)
 
-    def _warn(self, project: _Project, error: ComputeError) -> None:
+    def _report(self, project: _Project, error: Exception) -> GoogleError:
+        """Logs each cause once in a while."""
+        if not isinstance(error, GoogleError):
+            # Only the type is named, since the text could quote a VM's metadata.
+            error = GoogleError("a bug in hostwatch", type(error).__name__)
         with self._lock:
             if self._closed.is_set() or (project.id, error.cause) in self._logged:
-                return
+                return error
             self._logged[project.id, error.cause] = True
         log.warning("Compute Engine, project %s: %s", project.id, error)
-
-
-def _keep_refreshing(relist: Callable[[], Callable[[], object] | None], closed: threading.Event) -> None:
-    """Lists again even when no entry comes, since a VM that has been deleted can no longer be looked up.
-
-    `relist` is a weak reference, and is not held between rounds, so this ends with a fleet that was dropped.
-    """
-    while not closed.wait(_REFRESH_CHECK_SECONDS) and (method := relist()):
-        method()
-        del method
-
-
-def list_inventory(projects: Sequence[str]) -> Inventory:
-    """Every VM and MIG of these projects, or an InputError: an audit of part of a fleet would mislead."""
-    check_projects(projects)
-    api = ComputeApi()
-    instances: list[Instance] = []
-    groups: list[ManagedGroup] = []
-    for project in dict.fromkeys(projects):
-        try:
-            instances += _every_item(api.instances(project))
-            groups += _every_item(api.groups(project))
-        except ComputeError as error:
-            raise InputError(f"Compute Engine, project {project}: {error}") from error
-    return Inventory(instances, groups)
-
-
-def _every_item(pages: Iterator[ResultPage[_T]]) -> Iterator[_T]:
-    for page in pages:
-        if page.unreachable:
-            raise ComputeError("part of it cannot be reached just now", ", ".join(sorted(page.unreachable)))
-        if page.unreadable:
-            raise ComputeError("a VM or group could not be read", page.unreadable[0])
-        yield from page.items
+        return error
