@@ -59,8 +59,9 @@ def entries(number: int, vms: int, days: float, verbs: dict[str, int]) -> Iterat
 
 def as_logged(made: dict[str, Any]) -> dict[str, Any]:
     """Adds the fields that hostwatch skips, so that an entry is as long as a real one."""
+    caller = "admin@example.com" if made["logName"].endswith("activity") else "system@google.com"
     made["protoPayload"] |= {
-        "authenticationInfo": {"principalEmail": "system@google.com"},
+        "authenticationInfo": {"principalEmail": caller},
         "requestMetadata": {"requestAttributes": {}, "destinationAttributes": {}},
         "request": {"@type": f"type.googleapis.com/{made['protoPayload']['methodName']}"},
     }

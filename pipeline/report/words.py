@@ -38,7 +38,16 @@ def kind_name(kind: str) -> str:
 def event_name(event: Row) -> str:
     if is_run_limit(event["method"]):
         return f"{'deletion' if event['kind'] == Kind.DELETED else 'stop'} by the VM's own run limit"
+    if called_by_google(event):
+        return f"{kind_name(event['kind']).removeprefix('requested ')} by Google's own system"
     return kind_name(event["kind"])
+
+
+def called_by_google(event: Row) -> bool:
+    """Whether Google stopped, reset or deleted the VM, other than at the VM's own run limit."""
+    if event["by_google"] is None:  # as in older rows, where only the method tells a system event
+        return bool(event["method"] == "compute.instances.delete")
+    return event["by_google"] and not is_run_limit(event["method"])
 
 
 def cause(incident: Row) -> str:

@@ -55,6 +55,7 @@ def event_row(event: Event) -> Row:
         "operation_id": event.operation,
         "detail": event.detail,
         "needs_backup": needs_backup(event.policy, notice) if notice and event.policy else None,
+        "by_google": event.by_google,
     }
 
 

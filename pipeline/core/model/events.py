@@ -7,7 +7,7 @@ from enum import StrEnum
 from pipeline.core.model.kinds import Kind, is_run_limit
 from pipeline.core.model.machine_types import is_tpu_worker
 from pipeline.core.model.policy import ASSUMED_POLICY, TPU_WORKER_POLICY, Policy
-from pipeline.core.model.record import Record
+from pipeline.core.model.record import Record, stable_id
 
 # The stages of a notice. ENDED is an end that Google calls neither completed nor cancelled.
 PENDING, ONGOING, COMPLETED, CANCELLED, ENDED = "PENDING", "ONGOING", "COMPLETED", "CANCELLED", "ENDED"
@@ -108,6 +108,7 @@ class Event(Record, frozen=True, tag="event"):
     simulated: bool = False
     insert_id: str | None = None  # Google's own id of the entry
     detail: str | None = None  # Google's own words, such as why a start failed
+    by_google: bool | None = None  # for a stop, reset or deletion: whether Google's own system made the call
 
     @property
     def mig(self) -> str | None:
@@ -129,3 +130,8 @@ class Event(Record, frozen=True, tag="event"):
             return True
         # Google may log no preemption for a VM that its group deletes at once.
         return bool(self.policy and self.policy.spot and _REPAIRED_FOR_STOPPING.search(reason))
+
+
+def id_by_operation(event: Event) -> str:
+    """The id of an event that is logged in two halves."""
+    return stable_id(event.vm.path, event.method, event.operation)

@@ -78,6 +78,7 @@ class Kind(StrEnum):
         Role.EVIDENCE,
         "upcomingMaintenance upcomingInfraMaintenance",
     )
+    HOST_REPORTED = "host_reported", "faulty-host report", Role.EVIDENCE, "", "reportHostAsFaulty"
     MAINTENANCE_WARNING = "maintenance_warning", "in-VM warning", Role.NONE
     # Also any system event that no row names.
     OTHER = (

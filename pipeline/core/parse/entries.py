@@ -5,16 +5,17 @@ that lacks a field which decides what it means, is a dead letter.
 """
 
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline.core.model.dead_letters import DeadLetter
-from pipeline.core.model.events import ENDED, AgentWarning, Event, Origin, Vm
-from pipeline.core.model.kinds import Kind
+from pipeline.core.model.events import ENDED, AgentWarning, Event, Origin, Vm, id_by_operation
+from pipeline.core.model.kinds import HOST_KINDS, Kind
 from pipeline.core.model.record import Record, stable_id
 from pipeline.core.parse.details import failure_reason, repair_reason, repairing_group
 from pipeline.core.parse.dialects import respelled_entry
@@ -46,6 +47,12 @@ _KNOWN_METHOD = re.compile(
 _KINDS = {verb.lower(): kind for verb, kind in (SYSTEM_METHODS | ACTIVITY_METHODS).items()}
 _CALLS = frozenset(verb.lower() for verb in ACTIVITY_METHODS)
 _QUOTED_KINDS = frozenset({Kind.INTERRUPTED, Kind.SSD_RECOVERY_FAILED, Kind.OTHER})
+_TAKE_A_VM_DOWN = frozenset({Kind.STOPPED, Kind.RESET, Kind.DELETED})
+_GOOGLES_ACCOUNT = re.compile(rb'"principalEmail":\s*"system@google\.com"')
+_MAY_COME_IN_HALVES = frozenset({*HOST_KINDS, Kind.MIG_REPAIR})
+_START_IN_ID = re.compile(r"[a-z]+-([0-9]{13})-")  # in milliseconds
+_MAX_OPERATION = timedelta(days=8)  # Local SSD recovery may take 7 days
+_TRUE = (True, "true")
 # The Python clients' `to_json` writes an enum as its number.
 _ERROR_SEVERITIES = ("ERROR", "error", 500)
 _DONE, _NOT_DONE = ("DONE", "2104194"), ("PENDING", "35394935", "RUNNING", "121282975")
@@ -163,7 +170,7 @@ def _from_log(entry: Entry, method: str) -> Event | Ignored:
     else:
         detail = _detail(kind, message) if message else None
     operation = entry.operation and entry.operation.id
-    return Event(
+    event = Event(
         id=stable_id(vm.path, method, time.isoformat(), entry.insert_id),
         time=time,
         kind=kind,
@@ -175,7 +182,29 @@ def _from_log(entry: Entry, method: str) -> Event | Ignored:
         simulated=_is_simulated(entry),
         insert_id=_insert_id(entry),
         detail=detail,
+        by_google=(by_google or _is_googles_call(audit)) if kind in _TAKE_A_VM_DOWN else None,
     )
+    if operation and entry.operation and kind in _MAY_COME_IN_HALVES:
+        first, last = entry.operation.first in _TRUE, entry.operation.last in _TRUE
+        if first != last:
+            return _from_half(event, operation, first=first)
+    return event
+
+
+def _from_half(event: Event, operation: str, *, first: bool) -> Event:
+    """Google may log one event as it begins and again as it ends: for Local SSDs, after their recovery.
+
+    The operation's id says when it began. So either half gives the same event, even if the other is missing.
+    """
+    found = _START_IN_ID.match(operation)
+    began = datetime.fromtimestamp(int(found[1]) / 1000, UTC) if found else None
+    if began and timedelta() <= event.time - began <= (_MAX_AHEAD if first else _MAX_OPERATION):
+        return replace(event, id=id_by_operation(event), time=began)
+    return replace(event, id=id_by_operation(event)) if first else event
+
+
+def _is_googles_call(audit: Audit) -> bool:
+    return bool(_GOOGLES_ACCOUNT.search(memoryview(audit.authentication_info)))
 
 
 def _has_ended(entry: Entry, method: str, failed: bool, by_google: bool) -> bool:
@@ -184,7 +213,7 @@ def _has_ended(entry: Entry, method: str, failed: bool, by_google: bool) -> bool
         if failed or by_google:
             return True
         missing = "`operation`"
-    elif entry.operation.last not in (True, "true"):
+    elif entry.operation.last not in _TRUE:
         return False
     elif by_google or entry.severity is not None or (entry.proto_payload or _NO_AUDIT).status:
         return True
@@ -236,6 +265,7 @@ def _from_operation(entry: Entry, method: str) -> Event | Ignored:
         origin=Origin.OPERATION,
         repaired_by=repairing_group(message) if kind is Kind.MIG_REPAIR else None,
         detail=_error_code(entry.error) if entry.error else _detail(kind, message),
+        by_google=(entry.user == "system" or method.startswith(PREFIX)) if kind in _TAKE_A_VM_DOWN else None,
     )
 
 

@@ -23,6 +23,7 @@ class Audit(Struct, rename="camel", gc=False):
     resource_name: str | None = None
     status: Status | None = None
     metadata: Raw = Raw()
+    authentication_info: Raw = Raw()
 
 
 class Labels(Struct, gc=False):
@@ -38,6 +39,7 @@ class Resource(Struct, gc=False):
 class Operation(Struct, gc=False):
     id: str | None = None
     producer: str | None = None
+    first: bool | str | None = None
     last: bool | str | None = None  # `bq` prints a boolean as text
 
 
@@ -61,6 +63,7 @@ class Entry(Struct, rename="camel", gc=False):
     status: Any = None
     status_message: str | None = None
     error: Any = None
+    user: Any = None
     insert_time: Any = None
     end_time: Any = None
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from pipeline.core.model.events import Event, Origin
+from pipeline.core.model.events import Event, Origin, id_by_operation
 from pipeline.core.model.record import Record
 from pipeline.core.state.machine import INSTANT
 from pipeline.core.state.memory import Memory
@@ -24,6 +24,8 @@ def first_sight(memory: Memory, event: Event, late_limit: timedelta) -> bool:
     name = f"{event.vm.path}/{event.kind}/{event.operation}" if event.operation else event.id
     seen = memory.get(Seen, name)
     if seen and (event.id in seen.event_ids or event.origin is not seen.origin):
+        return False
+    if seen and id_by_operation(event) in seen.event_ids:  # the last half of an event whose first was seen
         return False
     # A listed notice is found again at every listing, until its window is over.
     wake = (last_relevant(event) if event.origin is Origin.LISTING else event.time) + late_limit + INSTANT

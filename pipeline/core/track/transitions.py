@@ -42,6 +42,7 @@ class Signal(Enum):
     DELETE = auto()
     FAILED_START = auto()
     SSD_LOST = auto()
+    HOST_REPORTED = auto()  # as faulty, which discards the VM's Local SSDs
 
 
 class Check(Record, frozen=True):
@@ -271,6 +272,10 @@ def _lose_ssd(state: IncidentState, event: Event, rules: Rules) -> IncidentState
     return state if policy and policy.scratch_ssd else _without_ssd(state.revised(local_ssd=LocalSsd.LOST))
 
 
+def _discard_ssd(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
+    return _without_ssd(state)
+
+
 def _lose_ssd_if_recreated(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
     return _without_ssd(state) if _is_recreation(state, event) else state
 
@@ -283,6 +288,7 @@ _OTHER_SIGNALS = {
     Kind.STOPPED: Signal.STOP,
     Kind.DELETED: Signal.DELETE,
     Kind.SSD_RECOVERY_FAILED: Signal.SSD_LOST,
+    Kind.HOST_REPORTED: Signal.HOST_REPORTED,
 }
 
 # A pair that is not listed changes nothing.
@@ -294,6 +300,7 @@ _TRANSITIONS: dict[tuple[Phase, Signal], Callable[[IncidentState, Event, Rules],
     (Phase.OPEN, Signal.DELETE): _delete,
     (Phase.OPEN, Signal.FAILED_START): _note_failed_start,
     (Phase.OPEN, Signal.SSD_LOST): _end_recovery,
+    (Phase.OPEN, Signal.HOST_REPORTED): _discard_ssd,
     #
     (Phase.SEEN_RUNNING, Signal.RETURN): _recover,
     (Phase.SEEN_RUNNING, Signal.REPAIR): _note_repair,

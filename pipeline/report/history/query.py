@@ -44,7 +44,7 @@ class HistoryAnswer:
     event_total: int
     incident_total: int
     # The verdict rests on these two. They ignore the limit, and leave out drills if any event is real.
-    counts: list[Row]  # kind, method and n
+    counts: list[Row]  # kind, method, by_google and n
     incident_count: int
     simulated_count: int
     only_simulated: bool
@@ -66,7 +66,8 @@ def read_history(store: Store, query: HistoryQuery, now: datetime) -> HistoryAns
     events = f"{_IN_PERIOD} WHERE {matches}"
     event_rows = store.query(f"SELECT * FROM {events} ORDER BY {_NEWEST_FIRST} {cut}", **parameters)
     counts = store.query(
-        f"SELECT kind, method, simulated, COUNT(*) AS n FROM {events} GROUP BY 1, 2, 3 ORDER BY 1, 2",
+        f"""SELECT kind, method, by_google, simulated, COUNT(*) AS n FROM {events}
+        GROUP BY 1, 2, 3, 4 ORDER BY 1, 2""",
         **parameters,
     )
     incident_rows = store.query(

@@ -28,7 +28,7 @@ def summary(answer: HistoryAnswer) -> list[str]:
     period = f", {words.span_text(answer.period)}" if answer.period else ""
     verdict = _verdict(answer)
     lines = [f"{answer.vms}{period}", verdict]
-    if (own := _counted(answer, lambda row: row["kind"] in _NOT_GOOGLE)) and own not in verdict:
+    if (own := _counted(answer, _is_not_google)) and own not in verdict:
         lines.append(f"Not Google's doing: {own}.")
     if answer.simulated_count:
         note = "not real" if answer.only_simulated else "and left out of the verdict"
@@ -37,7 +37,7 @@ def summary(answer: HistoryAnswer) -> list[str]:
 
 
 def _verdict(answer: HistoryAnswer) -> str:
-    if acts := _counted(answer, lambda row: row["kind"] in HOST_KINDS):
+    if acts := _counted(answer, lambda row: row["kind"] in HOST_KINDS or words.called_by_google(row)):
         return f"Google acted: {acts}."
     if answer.incident_count:
         count = plural(answer.incident_count, "incident")
@@ -50,7 +50,7 @@ def _verdict(answer: HistoryAnswer) -> str:
     if notices := _counted(answer, lambda row: row["kind"] == Kind.UPCOMING_MAINTENANCE):
         return f"Google gave notice: {notices}."
     if any(row["kind"] == Kind.GUEST_TERMINATE or is_run_limit(row["method"]) for row in answer.counts):
-        own = _counted(answer, lambda row: row["kind"] in _NOT_GOOGLE)
+        own = _counted(answer, _is_not_google)
         doubted = answer.doubts or answer.unknown_policy_events
         return f"Not Google's doing: {own}.{' Other events may be missing.' if doubted else ''}"
     if not answer.has_data:
@@ -68,6 +68,10 @@ def _verdict(answer: HistoryAnswer) -> str:
     if end and answer.period and end < answer.period.end:
         when = f"up to {format_time(end)}. Later entries are not in the data yet"
     return f"{nothing}: Google logged no failure, maintenance or preemption {when}."
+
+
+def _is_not_google(row: Row) -> bool:
+    return row["kind"] in _NOT_GOOGLE and not words.called_by_google(row)
 
 
 def _counted(answer: HistoryAnswer, wanted: Callable[[Row], bool]) -> str:
