@@ -3,10 +3,9 @@
 import logging
 import sys
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from typer.core import TyperArgument, TyperCommand, TyperGroup
 
 from pipeline.cli.audit import audit
 from pipeline.cli.backfill import backfill
@@ -24,30 +23,10 @@ from pipeline.cli.watch import watch
 from pipeline.core.errors import InputError
 from pipeline.core.text import one_line
 
-
-class _PlainHelp:
-    """Typer would show Python's types: `<bool>` after a flag with no value, and `<str>` after an argument."""
-
-    def get_params(self, context: Any) -> Any:
-        params = super().get_params(context)  # type: ignore[misc]
-        for param in params:
-            if getattr(param, "is_flag", False) or isinstance(param, TyperArgument):
-                param.display_type_rich = lambda ctx: ""
-        return params
-
-
-class _Command(_PlainHelp, TyperCommand):
-    pass
-
-
-class _Group(_PlainHelp, TyperGroup):
-    pass
-
-
 app = typer.Typer(
-    cls=_Group,
     help="One alert for each Compute Engine host incident. Start with: hostwatch demo",
     add_completion=False,
+    rich_markup_mode=None,  # the rich help shows `<bool>` after each flag, as if it took a value
     context_settings={"help_option_names": ["-h", "--help"]},
     pretty_exceptions_enable=False,  # they would print local variables, secrets among them
 )
@@ -81,8 +60,8 @@ _COMMANDS = (
     simulate,
 )
 for command in _COMMANDS:
-    app.command(cls=_Command)(command)
-app.command(cls=_Command, context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run)
+    app.command()(command)
+app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run)
 
 
 def main() -> None:

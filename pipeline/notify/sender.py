@@ -1,23 +1,23 @@
 """Answers the outbox's questions: makes its attempts to send, under the config that is in force.
 
-Each attempt runs on a thread of its own, so a sick receiver holds up neither the host nor another receiver.
+Each attempt runs on a thread of its own, so a sick receiver holds up neither the runner nor another receiver.
 """
 
 import logging
 import threading
-import time
-from concurrent.futures import Future, wait
-from datetime import UTC, datetime
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Protocol
 
 from cachetools import LRUCache, TTLCache
 
+from pipeline.clock import SYSTEM_CLOCK, Clock
 from pipeline.core.config.receivers import Receiver
 from pipeline.core.deliver.outbox import Attempt, Attempted, StillSilenced, UnderWay
 from pipeline.core.deliver.routing import still_silenced
 from pipeline.core.model.messages import Outcome, Result, Send
 from pipeline.core.text import excerpt
-from pipeline.notify.channels import deadline
+from pipeline.notify.channels import network
 from pipeline.notify.channels.base import Channel
 from pipeline.notify.channels.registry import open_channel
 from pipeline.notify.wording.templating import Templates, templates_with
@@ -34,7 +34,7 @@ Answer = Attempted | UnderWay | datetime | None
 
 
 class Sends(Protocol):
-    """What a host needs in order to send: a `Sender`, or a `DryRun`."""
+    """What a runner needs in order to send: a `Sender`, or a `DryRun`."""
 
     def answer(self, question: Attempt | StillSilenced) -> Answer: ...
 
@@ -49,53 +49,69 @@ class DryRun:
         return Attempted(Outcome(Result.SENT), question.send.message.created_at)
 
 
-class _Started(NamedTuple):
-    future: Future[Attempted]
-    at: float
+class Started:
+    """An attempt on its thread."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.at, self.done = clock.monotonic(), clock.flag()
+        self.attempted: Attempted | None = None
+
+    def result(self, seconds: float | None = None) -> Attempted | None:
+        self.done.wait(seconds)
+        return self.attempted
 
 
 class Sender:
-    def __init__(self, settings: SettingsWatcher) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        settings: SettingsWatcher,
+        *,
+        clock: Clock = SYSTEM_CLOCK,
+        transport: network.Transport = network.over_http,
+    ) -> None:
+        self._settings, self._clock, self._transport = settings, clock, transport
         self._lock = threading.Lock()
         self._channels: LRUCache[tuple[Receiver, Templates], Channel[Any]] = LRUCache(1000)
         # Kept after they end, which spares a receiver the repeat when a step or a bundle is tried again.
-        self._attempts: TTLCache[object, _Started] = TTLCache(10_000, 900)
+        self._attempts: TTLCache[object, Started] = TTLCache(10_000, 900, clock.monotonic)
         self._failing: set[str | None] = set()
 
     def answer(self, question: Attempt | StillSilenced) -> Answer:
         if isinstance(question, StillSilenced):
             return still_silenced(question.message, self._settings.current.config, question.now)
         self.start(question)
-        ended = self.result(question, _longest_wait() if question.wait else _PATIENCE_SECONDS)
+        ended = self.result(question, _max_wait() if question.wait else _PATIENCE_SECONDS)
         if question.wait and isinstance(ended, Attempted):
-            time.sleep(ended.pace)  # a drain has no timers to pace it
+            self._clock.sleep(ended.pace)  # a drain has no timers to pace it
         return ended
 
-    def start(self, attempt: Attempt) -> Future[Attempted]:
+    def start(self, attempt: Attempt, on_done: Callable[[], None] = lambda: None) -> Started:
         """Does nothing more if this attempt has been started already."""
         with self._lock:
-            if not (started := self._attempts.get(_identity(attempt))):
-                started = self._attempts[_identity(attempt)] = _Started(Future(), time.monotonic())
-                # A daemon, since a pool's threads would hold up the exit until a hung attempt timed out.
-                threading.Thread(
-                    target=lambda: started.future.set_result(self._send_and_log(attempt.send)),
-                    name="hostwatch-send",
-                    daemon=True,
-                ).start()
-        return started.future
+            if known := self._attempts.get(_identity(attempt)):
+                return known
+            started = self._attempts[_identity(attempt)] = Started(self._clock)
+
+        def work() -> None:
+            started.attempted = self._send_and_log(attempt.send)
+            started.done.set()
+            on_done()
+
+        self._clock.start("hostwatch-send", work)
+        return started
 
     def result(self, attempt: Attempt, patience: float = 0) -> Attempted | UnderWay:
         """`patience` counts from the start of the attempt, so asking again does not wait again."""
         with self._lock:
             started = self._attempts.get(_identity(attempt))
         if started:
-            if wait([started.future], max(0, started.at + patience - time.monotonic())).done:
-                return started.future.result()
-            if max(patience, time.monotonic() - started.at) >= _longest_wait():
-                # It is stuck in a call that cannot be cut, such as a DNS look-up, and can no longer connect.
-                return Attempted(Outcome(Result.RETRY, deadline.overrun_reason()), datetime.now(UTC))
-        return UnderWay(datetime.now(UTC))
+            age = self._clock.monotonic() - started.at
+            if attempted := started.result(patience - age) if patience > age else started.attempted:
+                return attempted
+            if max(patience, age) >= _max_wait():
+                # It is stuck in a call that cannot be cut, such as reading a secret, and can no longer send.
+                return Attempted(Outcome(Result.RETRY, network.overrun_reason()), self._clock.now())
+        return UnderWay(self._clock.now())
 
     def _send_and_log(self, send: Send) -> Attempted:
         """Logs when a receiver starts to fail and when it recovers. The outbox reports what it gives up."""
@@ -114,24 +130,26 @@ class Sender:
         receiver = settings.config.receiver(send.message.receiver or "")
         if receiver is None:
             # This worker's copy of the config may be a few seconds behind the one that routed it.
-            return Attempted(Outcome(Result.RETRY, "the config has no such receiver"), datetime.now(UTC))
+            return Attempted(Outcome(Result.RETRY, "the config has no such receiver"), self._clock.now())
         try:
             channel = self._channel(receiver, templates_with(settings.templates))
-            return Attempted(channel.send(send), datetime.now(UTC), channel.pace())
+            return Attempted(channel.send(send), self._clock.now(), channel.pace())
         except Exception as error:
             # The message stays in its queue. The error's text could hold a secret.
             outcome = Outcome(Result.RETRY, type(error).__name__, progress=send.progress)
-            return Attempted(outcome, datetime.now(UTC))
+            return Attempted(outcome, self._clock.now())
 
     def _channel(self, receiver: Receiver, templates: Templates) -> Channel[Any]:
         with self._lock:
             if (receiver, templates) not in self._channels:
-                self._channels[receiver, templates] = open_channel(receiver, templates)
+                self._channels[receiver, templates] = open_channel(
+                    receiver, templates, self._clock, self._transport
+                )
             return self._channels[receiver, templates]
 
 
-def _longest_wait() -> float:
-    return deadline.SECONDS + _GRACE_SECONDS
+def _max_wait() -> float:
+    return network.ATTEMPT_SECONDS + _GRACE_SECONDS
 
 
 def _identity(attempt: Attempt) -> object:

@@ -81,7 +81,7 @@ def test_no_field_can_drive_the_terminal(capsys):
 def logs(caplog):
     """Everything in every record at every level, also from loggers that do not propagate."""
     caplog.set_level(1)
-    loggers = [logging.getLogger(name) for name in ("google", "slack_sdk", "urllib3")]
+    loggers = [logging.getLogger(name) for name in ("google", "httpx", "httpcore", "urllib3")]
     for logger in loggers:
         logger.addHandler(caplog.handler)
     yield lambda: caplog.text + repr([vars(record) for record in caplog.records])
@@ -93,7 +93,7 @@ def test_an_unforeseen_error_is_retried_and_logged_without_its_text(logs):
     secret = "hunter2"
 
     class Broken(Channel):
-        def attempt(self, send, deadline):
+        def attempt(self, send, client):
             raise ValueError(secret)
 
     outcome = Broken(None, BUILT_IN).send(Send(down(), progress=("edited",)))

@@ -8,6 +8,7 @@ from pipeline.core.model.messages import Result, Send
 from pipeline.notify.channels import errors
 from pipeline.notify.channels.registry import open_channel
 from pipeline.notify.wording.templating import Templates
+from tests.support.command import hostwatch
 from tests.support.messages import HOSTILE, START, STOP, back, down, filled_with, lost, overdue, storm
 from tests.support.smtp_server import HANG, HANG_UP, SmtpServer
 
@@ -238,3 +239,28 @@ def test_overrides_are_used_and_a_broken_one_loses_nothing(smtp, caplog):
         "[RESOLVED] ledger-3 is back after 71 min",
     ]
     assert "template email/subject.txt.j2, line 2" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ("host: '127.0.0.1:587'", "a port goes in `port`"),
+        ("host: 127.0.0.1, port: 465, tls: starttls", "port 465 does not work with `tls: starttls`"),
+    ],
+)
+def test_check_refuses_an_address_that_cannot_work(tmp_path, keys, cause):
+    config = tmp_path / "config.yaml"
+    config.write_text(f"receivers: {{mail: {{email: {{to: {ANA}, from: {BO}, {keys}}}}}}}")
+    done = hostwatch("check", "--config", config)
+    assert (done.returncode, cause in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("host", ["smtp://mail.test", "mail.test/", "mail.test 587", "", "[::1]:25", "a..b"])
+def test_a_host_is_only_a_name_or_an_address(host):
+    with pytest.raises(ValueError, match="host must be"):
+        EmailReceiver(ANA, BO, host)
+
+
+def test_the_port_chooses_the_kind_of_tls():
+    chosen = [EmailReceiver(ANA, BO, "::1", port).encryption for port in (None, 465, 587, 2525)]
+    assert chosen == ["starttls", "implicit", "starttls", "starttls"]

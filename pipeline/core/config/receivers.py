@@ -1,5 +1,6 @@
 """The `receivers` section of the config."""
 
+import ipaddress
 import re
 from datetime import timedelta
 from typing import Annotated, Literal
@@ -10,7 +11,7 @@ from msgspec import Meta, inspect
 CONSOLE = "console"
 
 _REFERENCE = r"env:\w+|file:.+|secret:projects/[^/]+(/locations/[-a-z0-9]+)?/secrets/[^/]+(/versions/[-\w]+)?"
-_SLOWEST_PACE = timedelta(minutes=5)
+_MAX_PACE = timedelta(minutes=5)
 
 SecretRef = Annotated[str, Meta(pattern=rf"\A({_REFERENCE})\Z")]
 # A URL with a password in it is a secret, so it must come by reference.
@@ -61,7 +62,7 @@ class EmailReceiver(Section, frozen=True):
     sender: Address = msgspec.field(name="from")
     host: str
     port: Annotated[int, Meta(ge=1, le=65535)] | None = None  # 587, or 465 with implicit TLS
-    tls: Literal["starttls", "implicit", "none"] = "starttls"
+    tls: Literal["starttls", "implicit", "none"] | None = None  # starttls, or implicit on port 465
     username: str | None = None
     password: SecretRef | None = None
 
@@ -70,10 +71,28 @@ class EmailReceiver(Section, frozen=True):
             raise ValueError("give both username and password, or neither")
         if self.password and self.tls == "none":
             raise ValueError("a password would travel in the clear with `tls: none`")
+        if not _is_host(self.host):
+            raise ValueError(
+                "host must be only a name or an address, such as smtp.example.com; a port goes in `port`"
+            )
+        if (self.port, self.encryption) in ((465, "starttls"), (465, "none"), (587, "implicit")):
+            raise ValueError(f"port {self.port} does not work with `tls: {self.tls}`; leave `tls` out")
+
+    @property
+    def encryption(self) -> str:
+        return self.tls or ("implicit" if self.port == 465 else "starttls")
 
     @property
     def recipients(self) -> tuple[str, ...]:
         return (self.to,) if isinstance(self.to, str) else self.to
+
+
+def _is_host(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", text) is not None
+    return True
 
 
 class PubSubReceiver(Section, frozen=True):
@@ -87,7 +106,7 @@ class WebhookReceiver(Section, frozen=True):
     pace: timedelta = timedelta(seconds=0.1)  # the least time between two messages
 
     def __post_init__(self) -> None:
-        if self.pace > _SLOWEST_PACE:
+        if self.pace > _MAX_PACE:
             raise ValueError("pace must be at most 5m")
 
 

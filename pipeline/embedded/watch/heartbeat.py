@@ -5,8 +5,7 @@ import threading
 import time
 
 from pipeline.core.errors import InputError
-from pipeline.notify.channels import http
-from pipeline.notify.channels.deadline import Deadline
+from pipeline.notify.channels.network import Client
 from pipeline.notify.secrets import Secrets
 
 _EVERY_SECONDS = 60
@@ -32,8 +31,7 @@ class HeartbeatSender:
 
     def _post(self, url_ref: str) -> None:
         try:
-            with Deadline(_TIMEOUT_SECONDS) as deadline:
-                fault = http.post("the service", self._secrets.url(url_ref), b"{}", deadline).reason
+            fault = Client(_TIMEOUT_SECONDS).post("the service", self._secrets.url(url_ref), b"{}").reason
         except InputError as error:
             fault = str(error)
         if fault and fault != self._fault:

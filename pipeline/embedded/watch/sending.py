@@ -4,17 +4,16 @@ Otherwise a kill could leave a person with an alert that the next start knows no
 """
 
 from collections.abc import Callable
-from concurrent.futures import Future
 
-from pipeline.core.deliver.outbox import Attempt, Attempted, StillSilenced, UnderWay
-from pipeline.notify.sender import Answer, Sender
+from pipeline.core.deliver.outbox import Attempt, StillSilenced, UnderWay
+from pipeline.notify.sender import Answer, Sender, Started
 
 
 class SendAfterCommit:
     def __init__(self, sender: Sender, on_done: Callable[[], None]) -> None:
         self._sender, self._on_done = sender, on_done
         self._asked: list[Attempt] = []
-        self._under_way: set[Future[Attempted]] = set()
+        self._under_way: set[Started] = set()
 
     @property
     def busy(self) -> bool:
@@ -30,11 +29,8 @@ class SendAfterCommit:
 
     def forget_ended(self) -> None:
         """Called before a round, which then settles the attempts that have ended."""
-        self._under_way = {each for each in self._under_way if not each.done()}
+        self._under_way = {each for each in self._under_way if not each.done.is_set()}
 
     def start_asked(self) -> None:
         asked, self._asked = self._asked, []
-        for future in map(self._sender.start, asked):
-            if future not in self._under_way:
-                self._under_way.add(future)
-                future.add_done_callback(lambda _: self._on_done())
+        self._under_way.update(self._sender.start(each, self._on_done) for each in asked)

@@ -7,7 +7,7 @@ gets it again each minute for as long as it fires.
 import json
 import logging
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,9 +15,9 @@ from msgspec.structs import replace
 from pipeline.core.config.receivers import AlertmanagerReceiver, is_secret_ref
 from pipeline.core.model.messages import Message, Outcome, Result, Send, State
 from pipeline.core.text import one_line
-from pipeline.notify.channels import http, payload
+from pipeline.notify.channels import payload
 from pipeline.notify.channels.base import Channel
-from pipeline.notify.channels.deadline import Deadline
+from pipeline.notify.channels.network import Client
 from pipeline.notify.channels.pages import Page, Pages
 from pipeline.notify.wording.limits import CHAT_ROOM, abridge, clip
 
@@ -39,8 +39,8 @@ class Alertmanager(Channel[AlertmanagerReceiver]):
     def pace(self) -> float:
         return 0.05  # so that a long run of repeats leaves the host time for its other work
 
-    def attempt(self, send: Send, deadline: Deadline) -> Outcome:
-        message, pages, now = send.message, Pages.from_thread(send.thread), datetime.now(UTC)
+    def attempt(self, send: Send, client: Client) -> Outcome:
+        message, pages, now = send.message, Pages.from_thread(send.thread), client.clock.now()
         firing = message.state is State.FIRING
         page = _labelled(pages.page_for(message), pages, message)
         if firing or not pages.open:
@@ -50,7 +50,7 @@ class Alertmanager(Channel[AlertmanagerReceiver]):
         if firing:
             alerts.append(_alert(page, message, now, now + (_LASTS if message.updatable else _LASTS_ONCE)))
 
-        outcomes = self._post_to_peers(json.dumps(alerts).encode(), deadline)
+        outcomes = self._post_to_peers(json.dumps(alerts).encode(), client)
         failures = [each for each in outcomes if each.result is not Result.SENT]
         reason = "; ".join(each.reason for each in failures)
         if len(failures) == len(outcomes):
@@ -67,16 +67,16 @@ class Alertmanager(Channel[AlertmanagerReceiver]):
         repeat_after = REPEAT_SECONDS if message.updatable and pages.open else None
         return Outcome(Result.SENT, reason, thread=pages.as_thread(), repeat_after=repeat_after)
 
-    def _post_to_peers(self, body: bytes, deadline: Deadline) -> list[Outcome]:
+    def _post_to_peers(self, body: bytes, client: Client) -> list[Outcome]:
         urls = [self.secrets.url(each) if is_secret_ref(each) else each for each in self.config.urls]
         urls = [url.rstrip("/").removesuffix(_PATH) + _PATH for url in urls]
         if len(urls) == 1:
-            return [http.post("Alertmanager", urls[0], body, deadline)]
-        outcomes, seconds = [], min(_PEER_SECONDS, deadline.seconds_left / len(urls))
-        for number, url in enumerate(urls, 1):
-            with Deadline(min(seconds, deadline.seconds_left)) as share:
-                outcomes.append(http.post(f"Alertmanager {number} of {len(urls)}", url, body, share))
-        return outcomes
+            return [client.post("Alertmanager", urls[0], body)]
+        seconds = min(_PEER_SECONDS, client.seconds_left / len(urls))
+        return [
+            client.within(seconds).post(f"Alertmanager {number} of {len(urls)}", url, body)
+            for number, url in enumerate(urls, 1)
+        ]
 
 
 def _labelled(page: Page, pages: Pages, message: Message) -> Page:

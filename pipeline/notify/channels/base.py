@@ -7,10 +7,11 @@ from typing import ClassVar, Generic, TypeVar
 
 from msgspec.structs import replace
 
+from pipeline.clock import SYSTEM_CLOCK, Clock
 from pipeline.core.errors import InputError
 from pipeline.core.model.messages import Message, Outcome, Result, Send
-from pipeline.notify.channels import deadline
-from pipeline.notify.channels.deadline import Deadline
+from pipeline.notify.channels import network
+from pipeline.notify.channels.network import Client, Transport
 from pipeline.notify.secrets import Secrets, SecretUnavailable
 from pipeline.notify.wording.templating import Templates
 
@@ -24,12 +25,19 @@ class Channel(ABC, Generic[C]):
 
     opens_pages: ClassVar[bool] = False  # what it sends stays open until a resolution closes it
 
-    def __init__(self, config: C, templates: Templates) -> None:
-        self.config, self.templates, self.secrets = config, templates, Secrets()
+    def __init__(
+        self,
+        config: C,
+        templates: Templates,
+        clock: Clock = SYSTEM_CLOCK,
+        transport: Transport = network.over_http,
+    ) -> None:
+        self.config, self.templates, self.secrets = config, templates, Secrets(clock.monotonic)
+        self._clock, self._transport = clock, transport
 
     @abstractmethod
-    def attempt(self, send: Send, deadline: Deadline) -> Outcome:
-        """Every connection must come from `deadline`."""
+    def attempt(self, send: Send, client: Client) -> Outcome:
+        """It must end within `client.seconds_left`."""
 
     def pace(self) -> float:
         """The seconds that the service needs between two messages."""
@@ -42,19 +50,19 @@ class Channel(ABC, Generic[C]):
 
     def send(self, send: Send) -> Outcome:
         """Never raises. The outcome's progress includes what the send came with."""
-        with Deadline(deadline.SECONDS) as limit:
-            outcome = self._attempt_or_error(send, limit)
-        if outcome.result is not Result.SENT and not limit.seconds_left:
-            # A reply that was cut short can look like any fault, even a final one.
-            outcome = replace(outcome, result=Result.RETRY, reason=deadline.overrun_reason())
+        client = Client(network.ATTEMPT_SECONDS, self._clock, self._transport)
+        outcome = self._attempt_or_error(send, client)
+        if outcome.result is not Result.SENT and not client.seconds_left:
+            # A reply that was cut short can look like any error, even a final one.
+            outcome = replace(outcome, result=Result.RETRY, reason=network.overrun_reason())
         if outcome.result is Result.GIVE_UP and self.secrets.have_changed():
             reason = f"{outcome.reason}; the secret has changed since"
             outcome = replace(outcome, result=Result.RETRY, reason=reason)
         return replace(outcome, progress=tuple(dict.fromkeys(send.progress + outcome.progress)))
 
-    def _attempt_or_error(self, send: Send, limit: Deadline) -> Outcome:
+    def _attempt_or_error(self, send: Send, client: Client) -> Outcome:
         try:
-            return self.attempt(send, limit)
+            return self.attempt(send, client)
         except SecretUnavailable as error:
             return Outcome(Result.RETRY, str(error))
         except InputError as error:

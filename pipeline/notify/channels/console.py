@@ -5,12 +5,12 @@ import sys
 from pipeline.core.config.receivers import ConsoleReceiver
 from pipeline.core.model.messages import Outcome, Result, Send
 from pipeline.notify.channels.base import Channel
-from pipeline.notify.channels.deadline import Deadline
+from pipeline.notify.channels.network import Client
 from pipeline.notify.wording.limits import abridge
 
 
 class Console(Channel[ConsoleReceiver]):
-    def attempt(self, send: Send, deadline: Deadline) -> Outcome:
+    def attempt(self, send: Send, client: Client) -> Outcome:
         wording = abridge(send.message.wording)
         links = (f"{link.label}: {link.url}" for link in wording.links)
         # One write, so that alerts from two threads do not interleave.

@@ -1,33 +1,35 @@
 """Sends an email over SMTP."""
 
+import asyncio
 import base64
 import contextlib
-import smtplib
-import socket
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from email.message import EmailMessage
+
+import aiosmtplib
 
 from pipeline.core.config.receivers import EmailReceiver
 from pipeline.core.model.messages import Message, Outcome, Result, Send
 from pipeline.core.text import one_line
 from pipeline.notify.channels import email_message, errors
 from pipeline.notify.channels.base import Channel
-from pipeline.notify.channels.deadline import Deadline
+from pipeline.notify.channels.network import Client, run_within
 from pipeline.notify.secrets import Secrets
 from pipeline.notify.wording.limits import clip
 from pipeline.notify.wording.templating import Templates
 
 SERVICE = "the mail server"
 
-Refusals = Mapping[str, tuple[int, bytes | str]]
+Refusals = Mapping[str, tuple[int, str]]
 
 
 class Email(Channel[EmailReceiver]):
     def pace(self) -> float:
         return 1.0
 
-    def attempt(self, send: Send, deadline: Deadline) -> Outcome:
-        return _send_mail(self.config, self.templates, self.secrets, send, deadline)
+    def attempt(self, send: Send, client: Client) -> Outcome:
+        return _send_mail(self.config, self.templates, self.secrets, send, client)
 
     @staticmethod
     def check_templates(templates: Templates, message: Message) -> None:
@@ -35,7 +37,7 @@ class Email(Channel[EmailReceiver]):
 
 
 def _send_mail(
-    config: EmailReceiver, templates: Templates, secrets: Secrets, send: Send, deadline: Deadline
+    config: EmailReceiver, templates: Templates, secrets: Secrets, send: Send, client: Client
 ) -> Outcome:
     thread = email_message.thread_for(config, send.message, send.thread)
     mail = email_message.compose(config, templates, send.message, thread)
@@ -53,53 +55,50 @@ def _send_mail(
     accepted: list[str] = []
     refusals: Refusals
     try:
-        with _connect(config, deadline) as server:
-            if config.username:
-                server.login(config.username, password)
-            refusals = server.send_message(mail, email_message.address(config.sender), waiting)
+        refusals = run_within(client.seconds_left, lambda: _submit(config, password, mail, waiting))
         accepted = [to for to in waiting if to not in refusals]
-    except smtplib.SMTPRecipientsRefused as error:
-        # Nobody got it. After a 421 the later addresses were not even tried, and they stay waiting.
-        refusals = error.recipients
-    except smtplib.SMTPAuthenticationError as error:
+    except aiosmtplib.SMTPRecipientsRefused as error:
+        refusals = {each.recipient: (each.code, each.message) for each in error.recipients}
+    except aiosmtplib.SMTPAuthenticationError as error:
         # Only the code: the text could echo the password in any encoding.
-        return Outcome(_result(error.smtp_code), f"{SERVICE} refused the login with {error.smtp_code}")
-    except smtplib.SMTPResponseException as error:
-        reply = error.smtp_code, error.smtp_error
+        return Outcome(_result(error.code), f"{SERVICE} refused the login with {error.code}")
+    except aiosmtplib.SMTPResponseException as error:
+        reply = error.code, error.message
         if not send.progress:
-            return Outcome(_result(error.smtp_code), f"{SERVICE} answered {_quote(*reply, secrets)}")
+            return Outcome(_result(error.code), f"{SERVICE} answered {_quote(*reply, secrets)}")
         refusals = dict.fromkeys(waiting, reply)  # others may have it already
-    except smtplib.SMTPServerDisconnected as error:
-        return errors.network_error(SERVICE, error.__context__ or error)
-    except smtplib.SMTPException as error:  # smtplib's own words: no STARTTLS, AUTH or SMTPUTF8 on offer
-        return Outcome(Result.GIVE_UP, f"{SERVICE} cannot be used: {secrets.redact(str(error))}")
     except OSError as error:
         return errors.network_error(SERVICE, error)
+    except aiosmtplib.SMTPException as error:  # the library's own words: no STARTTLS, AUTH or SMTPUTF8
+        return Outcome(Result.GIVE_UP, f"{SERVICE} cannot be used: {secrets.redact(str(error))}")
     return _outcome(send, thread, accepted, refusals, secrets)
 
 
-@contextlib.contextmanager
-def _connect(config: EmailReceiver, deadline: Deadline) -> Iterator[smtplib.SMTP]:
-    class Plain(smtplib.SMTP):
-        def _get_socket(self, host: str, port: int, timeout: float) -> socket.socket:
-            return deadline.connect((host, port))
-
-    class Encrypted(smtplib.SMTP_SSL, Plain):
-        """SMTP_SSL wraps the socket that it gets from the next class in line."""
-
-    # smtplib verifies no certificate unless it gets a context, and asks DNS for a name unless it gets one.
-    tls, name = ssl.create_default_context(), email_message.domain(config)
-    server: smtplib.SMTP
-    if config.tls == "implicit":
-        server = Encrypted(config.host, config.port or 465, name, context=tls)
-    else:
-        server = Plain(config.host, config.port or 587, name)
-    with contextlib.closing(server):
-        if config.tls == "starttls":
-            server.starttls(context=tls)
-        yield server
-        with contextlib.suppress(OSError):  # the mail is accepted; a rude goodbye must not send it again
-            server.quit()
+async def _submit(config: EmailReceiver, password: str, mail: EmailMessage, to: list[str]) -> Refusals:
+    server = aiosmtplib.SMTP(
+        hostname=config.host,
+        port=config.port or (465 if config.encryption == "implicit" else 587),
+        local_hostname=email_message.domain(config),  # or it would ask DNS for this machine's name
+        use_tls=config.encryption == "implicit",
+        start_tls=config.encryption == "starttls",
+        tls_context=None if config.encryption == "none" else ssl.create_default_context(),
+        timeout=errors.TIMEOUT,
+    )
+    try:
+        await server.connect()
+        if config.username:
+            await server.login(config.username, password)
+        refused, _ = await server.send_message(
+            mail, sender=email_message.address(config.sender), recipients=to
+        )
+        # The mail is accepted, so a failed goodbye must not send it again.
+        with contextlib.suppress(OSError, aiosmtplib.SMTPException):
+            await server.quit(timeout=1)
+        return {address: (reply.code, reply.message) for address, reply in refused.items()}
+    finally:
+        if isinstance(server.transport, asyncio.WriteTransport):
+            server.transport.abort()  # `close` would first send whatever is still buffered
+        server.close()
 
 
 def _outcome(
@@ -126,6 +125,5 @@ def _result(code: int) -> Result:
     return Result.GIVE_UP if 500 <= code < 600 else Result.RETRY
 
 
-def _quote(code: int, text: bytes | str, secrets: Secrets) -> str:
-    text = text.decode(errors="replace") if isinstance(text, bytes) else text
+def _quote(code: int, text: str, secrets: Secrets) -> str:
     return f"{code} {clip(one_line(secrets.redact(text)), 200)}"

@@ -7,9 +7,8 @@ from urllib.parse import urlencode, urlsplit
 from pipeline.core.config.receivers import GoogleChatReceiver
 from pipeline.core.model.messages import Outcome, Send
 from pipeline.core.model.record import stable_id
-from pipeline.notify.channels import http
 from pipeline.notify.channels.base import Channel
-from pipeline.notify.channels.deadline import Deadline
+from pipeline.notify.channels.network import Client
 from pipeline.notify.wording.limits import CHAT_ROOM, abridge
 
 _EVERYONE = {"@here", "@channel", "<!here>", "<!channel>"}
@@ -24,7 +23,7 @@ class GoogleChat(Channel[GoogleChatReceiver]):
     def pace(self) -> float:
         return 1.0
 
-    def attempt(self, send: Send, deadline: Deadline) -> Outcome:
+    def attempt(self, send: Send, client: Client) -> Outcome:
         message = send.message
         options = {
             "messageReplyOption": "REPLY_MESSAGE_FALLBACK_TO_NEW_THREAD",  # without it the key is ignored
@@ -37,7 +36,7 @@ class GoogleChat(Channel[GoogleChatReceiver]):
         body = json.dumps(
             {"text": _text(send), "thread": {"threadKey": message.alert_id}}, ensure_ascii=False
         )
-        return http.post("Google Chat", url.geturl(), body.encode(), deadline)
+        return client.post("Google Chat", url.geturl(), body.encode())
 
 
 def _text(send: Send) -> str:

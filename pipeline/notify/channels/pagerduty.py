@@ -9,9 +9,9 @@ from pipeline.core.config.receivers import PagerDutyReceiver
 from pipeline.core.model.messages import Message, Outcome, Result, Send, State
 from pipeline.core.model.record import stable_id
 from pipeline.core.text import first_few, one_line
-from pipeline.notify.channels import http, payload
+from pipeline.notify.channels import payload
 from pipeline.notify.channels.base import Channel
-from pipeline.notify.channels.deadline import Deadline
+from pipeline.notify.channels.network import Client
 from pipeline.notify.channels.pages import Page, Pages
 from pipeline.notify.wording.limits import abridge, clip
 
@@ -25,7 +25,7 @@ class PagerDuty(Channel[PagerDutyReceiver]):
     def pace(self) -> float:
         return 1.0  # a key takes about 120 events a minute, and a message is mostly one event or two
 
-    def attempt(self, send: Send, deadline: Deadline) -> Outcome:
+    def attempt(self, send: Send, client: Client) -> Outcome:
         message, pages = send.message, Pages.from_thread(send.thread)
         routing_key = self.secrets.token(self.config.routing_key)
         firing, progress = message.state is State.FIRING, send.progress
@@ -34,7 +34,7 @@ class PagerDuty(Channel[PagerDutyReceiver]):
 
         def post(action: str, page: Page, **fields: Any) -> Outcome:
             event = {"routing_key": routing_key, "event_action": action, "dedup_key": _key(message, page)}
-            return http.post("PagerDuty", self.config.api_url, json.dumps(event | fields).encode(), deadline)
+            return client.post("PagerDuty", self.config.api_url, json.dumps(event | fields).encode())
 
         def with_state(outcome: Outcome) -> Outcome:
             return replace(outcome, thread=pages.as_thread(), progress=progress)

@@ -8,25 +8,25 @@ from pipeline.core.config.receivers import PubSubReceiver
 from pipeline.core.model.messages import Outcome, Result, Send
 from pipeline.notify.channels import errors, payload
 from pipeline.notify.channels.base import Channel
-from pipeline.notify.channels.deadline import Deadline
+from pipeline.notify.channels.network import Client
 from pipeline.sources import google_api
 
 
 class PubSub(Channel[PubSubReceiver]):
-    def attempt(self, send: Send, deadline: Deadline) -> Outcome:
+    def attempt(self, send: Send, client: Client) -> Outcome:
         from google.api_core.exceptions import GoogleAPICallError
         from google.cloud.pubsub_v1.publisher.exceptions import MessageTooLargeError
 
         client, topic = _publisher(os.environ.get("PUBSUB_EMULATOR_HOST")), self.config.topic
         # gRPC opens its own sockets, but its timeout covers the whole call.
-        timeout = min(errors.TIMEOUT, deadline.seconds_left)
+        timeout = min(errors.TIMEOUT, client.seconds_left)
         if not timeout:
             return errors.network_error("Pub/Sub", TimeoutError())
         try:
             published = client.publish(
                 topic, payload.body(send), retry=None, timeout=timeout, **payload.attributes(send)
             )
-            published.result(deadline.seconds_left)
+            published.result(client.seconds_left)
         except MessageTooLargeError:
             return Outcome(Result.GIVE_UP, "the alert is over Pub/Sub's limit of 10 MB")
         except GoogleAPICallError as error:

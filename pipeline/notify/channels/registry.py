@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pipeline.clock import SYSTEM_CLOCK, Clock
 from pipeline.core.config.receivers import Receiver
 from pipeline.core.model.messages import Message
 from pipeline.notify.channels import (
@@ -15,6 +16,7 @@ from pipeline.notify.channels import (
     webhook,
 )
 from pipeline.notify.channels.base import Channel
+from pipeline.notify.channels.network import Transport, over_http
 from pipeline.notify.wording.templating import Templates
 
 CHANNELS: dict[str, type[Channel[Any]]] = {
@@ -29,8 +31,10 @@ CHANNELS: dict[str, type[Channel[Any]]] = {
 }
 
 
-def open_channel(receiver: Receiver, templates: Templates) -> Channel[Any]:
-    return CHANNELS[receiver.channel](receiver.section, templates)
+def open_channel(
+    receiver: Receiver, templates: Templates, clock: Clock = SYSTEM_CLOCK, transport: Transport = over_http
+) -> Channel[Any]:
+    return CHANNELS[receiver.channel](receiver.section, templates, clock, transport)
 
 
 def check_templates(templates: Templates, message: Message) -> None:

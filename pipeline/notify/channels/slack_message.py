@@ -5,8 +5,6 @@ import json
 import re
 from typing import Any
 
-from slack_sdk.models.blocks import Block
-
 from pipeline.core.model.messages import Message
 from pipeline.core.text import one_line
 from pipeline.notify.channels.payload import template_variables
@@ -19,6 +17,7 @@ _MAX_BLOCKS = 49  # Slack takes 50, and one is kept for mentions
 _MAX_JSON = 11_500  # undocumented: Slack answers msg_blocks_too_long at about 13,000 characters
 _MAX_TEXT = 4_000  # for an edit
 _MAX_MENTIONS = 20
+_MAX_BLOCK_TEXT = {"header": 150, "section": 3000}
 
 _MENTIONS = (
     (re.compile(r"@(here|channel)|<!(here|channel)>"), "<!{}>"),
@@ -83,13 +82,22 @@ def _parse(rendered: str) -> list[dict[str, Any]]:
         raise TemplateError(TEMPLATE, f'its output must be {{"blocks": [...]}}, with 1 to {_MAX_BLOCKS}')
     if len(json.dumps(blocks, separators=(",", ":"))) > _MAX_JSON:
         raise TemplateError(TEMPLATE, f"its blocks are longer than {_MAX_JSON:,} characters")
-    try:
-        for block in Block.parse_all(blocks):
-            if block is not None:  # None: a type newer than the SDK, for Slack to judge
-                block.to_dict()
-    except Exception as error:  # the SDK meets a malformed block with any kind of error
-        raise TemplateError(TEMPLATE, f"Slack would refuse a block: {error}") from error
+    if problem := next(filter(None, map(_problem_with, blocks)), None):
+        raise TemplateError(TEMPLATE, f"Slack would refuse a block: {problem}")
     return blocks
+
+
+def _problem_with(block: object) -> str | None:
+    """The likely mistakes in an override. Slack judges the rest, and a refusal falls back to plain text."""
+    match block:
+        case {"type": str(kind), "text": {"text": str(text)}} if kind in _MAX_BLOCK_TEXT:
+            limit = _MAX_BLOCK_TEXT[kind]
+            return None if 0 < len(text) <= limit else f"a {kind}'s text must have 1 to {limit:,} characters"
+        case {"type": "section", "fields": [_, *_]}:
+            return None
+        case {"type": str(kind)}:
+            return f"a {kind} needs a text object" if kind in _MAX_BLOCK_TEXT else None
+    return "it has no type"
 
 
 def _restore_marks(node: dict[str, Any]) -> dict[str, Any]:

@@ -4,9 +4,9 @@ import json
 
 from pipeline.core.config.receivers import WebhookReceiver
 from pipeline.core.model.messages import Message, Outcome, Result, Send
-from pipeline.notify.channels import http, payload
+from pipeline.notify.channels import payload
 from pipeline.notify.channels.base import Channel
-from pipeline.notify.channels.deadline import Deadline
+from pipeline.notify.channels.network import Client
 from pipeline.notify.wording.limits import CHAT_ROOM
 from pipeline.notify.wording.templating import TemplateError, Templates, overridable_names
 
@@ -15,14 +15,14 @@ class Webhook(Channel[WebhookReceiver]):
     def pace(self) -> float:
         return self.config.pace.total_seconds()
 
-    def attempt(self, send: Send, deadline: Deadline) -> Outcome:
+    def attempt(self, send: Send, client: Client) -> Outcome:
         try:
             body = self._body(send)
-        except TemplateError as fault:
-            # Templates are reloaded, so the message can still go out once its author has mended this one.
-            return Outcome(Result.RETRY, str(fault))
+        except TemplateError as error:
+            # Templates are reloaded, so the message can still go out once its author has fixed this one.
+            return Outcome(Result.RETRY, str(error))
         token = self.secrets.token(self.config.token) if self.config.token else ""
-        return http.post("the webhook", self.secrets.url(self.config.url), body, deadline, token)
+        return client.post("the webhook", self.secrets.url(self.config.url), body, token)
 
     @staticmethod
     def check_templates(templates: Templates, message: Message) -> None:
