@@ -8,6 +8,7 @@ setup(
     package_data={
         "pipeline.templates": ["*/*"],
         "pipeline.tables": ["schemas/*.json"],
+        "pipeline.tables.views": ["*.sql", "upgrade/*.sql"],
         "pipeline.agent": ["*.service"],
         "pipeline.embedded.watch": ["*.service"],
     },

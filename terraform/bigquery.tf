@@ -12,9 +12,25 @@ locals {
     coverage     = { partition = "covered_to", cluster = ["source"] }
   }
 
+  # The commands run the same files, put together in the same way by pipeline/tables/views/__init__.py.
+  views  = "${path.module}/../pipeline/tables/views"
+  stored = { for table in keys(local.tables) : table => "`${local.dataset}.${table}`" }
+  with_vm_columns = {
+    for table in ["events", "incidents"] :
+    table => "(\n${templatefile("${local.views}/upgrade/vm_columns.sql", { source = local.stored[table] })})"
+  }
+  upgraded = merge(local.stored, {
+    incidents = local.with_vm_columns.incidents
+    events    = "(\n${templatefile("${local.views}/upgrade/events.sql", { source = local.with_vm_columns.events })})"
+    alerts    = "(\n${templatefile("${local.views}/upgrade/alerts.sql", { source = local.stored.alerts })})"
+  })
   view_sql = {
-    for file in fileset("${path.module}/views", "*.sql") :
-    trimsuffix(file, ".sql") => templatefile("${path.module}/views/${file}", { dataset = local.dataset })
+    for file in fileset(local.views, "*.sql") :
+    trimsuffix(file, ".sql") => templatefile("${local.views}/${file}", {
+      dataset = local.dataset
+      events  = local.stored.events
+      source  = lookup(local.upgraded, trimprefix(trimsuffix(file, ".sql"), "current_"), "")
+    })
   }
 }
 
@@ -43,7 +59,7 @@ resource "google_bigquery_table" "table" {
 # BigQuery refuses a view whose sources are not there yet, so the views come in three layers.
 
 resource "google_bigquery_table" "current" {
-  for_each            = toset(["current_events", "current_incidents", "current_zone_windows", "current_alerts"])
+  for_each            = toset([for view in keys(local.view_sql) : view if startswith(view, "current_")])
   project             = local.project
   dataset_id          = google_bigquery_dataset.hostwatch.dataset_id
   table_id            = each.key

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from pipeline.audit.fixes import mig_command
-from pipeline.audit.rule import Problem, Rule, rule
+from pipeline.audit.rule import Problem, Rule, mig_command, rule
 from pipeline.core.model.events import Severity
 from pipeline.core.model.inventory import Instance, ManagedGroup
 

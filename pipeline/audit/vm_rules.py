@@ -2,18 +2,21 @@
 
 from datetime import datetime, timedelta
 
-from pipeline.audit.fixes import mig_command, scheduling_problem
-from pipeline.audit.rule import Problem, Rule, rule
+from pipeline.audit.rule import Problem, Rule, mig_command, rule, scheduling_problem
 from pipeline.core.commands import gcloud
 from pipeline.core.model.events import Severity
+from pipeline.core.model.incidents import LocalSsd
 from pipeline.core.model.inventory import Instance
+from pipeline.core.model.kinds import Kind
 from pipeline.core.model.policy import Policy
+from pipeline.core.rules.local_ssd import data_after, holds_data, recovery_time
+from pipeline.core.rules.restart import restarts_automatically, stays_off, stops_for_maintenance
 from pipeline.core.times import format_duration
 
 VM_RULES: list[Rule[[Instance, datetime]]] = []
 
 _LONG_RECOVERY = timedelta(hours=24)
-_LEAST_RECOVERY_IN_PLACE = timedelta(hours=4)
+_MIN_RECOVERY_IN_PLACE = timedelta(hours=4)
 _LONGEST_SUSPENSION = timedelta(days=60)
 _SUSPENSION_NOTICE = timedelta(days=10)
 
@@ -21,20 +24,32 @@ _SUSPENSION_NOTICE = timedelta(days=10)
 @rule(VM_RULES, "restart-off", Severity.CRITICAL)
 def restart_off(instance: Instance, now: datetime) -> Problem | None:
     policy = instance.policy
-    if policy.automatic_restart or policy.spot or (policy.mig and policy.mig.repairs):
+    if policy.spot or not stays_off(policy):
         return None
     why = (
         "Automatic restart is off and no group repairs this VM, so after a host error it stays down "
         "until someone starts it."
     )
-    if policy.local_ssds:
+    if _loses_data(policy, Kind.HOST_ERROR):
         why += " Its Local SSD data is lost at once: Google tries to recover it only with automatic restart."
+    return scheduling_problem(instance, why, "--restart-on-failure")
+
+
+@rule(VM_RULES, "local-ssd-restart-off", Severity.WARNING)
+def local_ssd_restart_off(instance: Instance, now: datetime) -> Problem | None:
+    policy = instance.policy
+    if policy.spot or restarts_automatically(policy) or stays_off(policy) or not holds_data(policy):
+        return None
+    why = (
+        "Its group brings this VM back, but its Local SSD data is lost at once: Google tries to recover it "
+        "only with automatic restart, which is off."
+    )
     return scheduling_problem(instance, why, "--restart-on-failure")
 
 
 @rule(VM_RULES, "local-ssd-terminate", Severity.CRITICAL)
 def local_ssd_terminate(instance: Instance, now: datetime) -> Problem | None:
-    if not (_stops_needlessly(instance) and instance.policy.local_ssds):
+    if not (_stops_needlessly(instance) and _loses_data(instance.policy, Kind.TERMINATE)):
         return None
     why = "Host maintenance stops this VM and loses its Local SSD data. A live migration would keep both."
     return scheduling_problem(instance, why, "--maintenance-policy=MIGRATE")
@@ -42,7 +57,7 @@ def local_ssd_terminate(instance: Instance, now: datetime) -> Problem | None:
 
 @rule(VM_RULES, "terminate-could-migrate", Severity.WARNING)
 def terminate_could_migrate(instance: Instance, now: datetime) -> Problem | None:
-    if not _stops_needlessly(instance) or instance.policy.local_ssds:
+    if not _stops_needlessly(instance) or _loses_data(instance.policy, Kind.TERMINATE):
         return None
     why = "Host maintenance stops this VM, though it could be moved while it runs."
     return scheduling_problem(instance, why, "--maintenance-policy=MIGRATE")
@@ -50,16 +65,21 @@ def terminate_could_migrate(instance: Instance, now: datetime) -> Problem | None
 
 @rule(VM_RULES, "ssd-recovery-zero", Severity.WARNING)
 def ssd_recovery_zero(instance: Instance, now: datetime) -> Problem | None:
-    if _chosen_recovery(instance.policy) != timedelta(0):
+    policy = instance.policy
+    if _chosen_recovery(policy) != timedelta(0) or not _loses_data(policy, Kind.HOST_ERROR):
         return None
-    why = "The Local SSD recovery timeout is 0, so a host error discards the data with no attempt to save it."
+    at_maintenance = stops_for_maintenance(policy) and _loses_data(policy, Kind.TERMINATE)
+    why = (
+        f"The Local SSD recovery timeout is 0, so a host error{' or maintenance' if at_maintenance else ''} "
+        "loses the data with no attempt to save it."
+    )
     return scheduling_problem(instance, why, _recommended_recovery_flag(instance.policy))
 
 
 @rule(VM_RULES, "ssd-recovery-short", Severity.WARNING)
 def ssd_recovery_short(instance: Instance, now: datetime) -> Problem | None:
-    timeout = _chosen_recovery(instance.policy)
-    if not (timeout and timeout < _LEAST_RECOVERY_IN_PLACE and instance.policy.restarts_in_place):
+    timeout = _chosen_recovery(instance.policy) and recovery_time(instance.policy, Kind.TERMINATE)
+    if not (timeout and timeout < _MIN_RECOVERY_IN_PLACE):
         return None
     why = (
         "This VM waits on its host while maintenance runs, but only for its Local SSD recovery timeout of "
@@ -71,9 +91,8 @@ def ssd_recovery_short(instance: Instance, now: datetime) -> Problem | None:
 @rule(VM_RULES, "ssd-recovery-long", Severity.WARNING)
 def ssd_recovery_long(instance: Instance, now: datetime) -> Problem | None:
     policy = instance.policy
-    # With automatic restart off, Google attempts no recovery, and so there is no wait.
-    timeout = _chosen_recovery(policy) if policy.automatic_restart else None
-    if not (timeout and timeout >= _LONG_RECOVERY and timeout > policy.default_ssd_recovery):
+    timeout = recovery_time(policy, Kind.HOST_ERROR)
+    if not (timeout >= _LONG_RECOVERY and timeout > policy.default_ssd_recovery):
         return None
     why = (
         f"After a host error this VM may be away for {format_duration(timeout.total_seconds())} "
@@ -115,6 +134,8 @@ def sole_tenant(instance: Instance, now: datetime) -> Problem | None:
         "A sole-tenant VM gets no warning of maintenance from its metadata server, so hostwatch-agent "
         "cannot act ahead of it. No setting changes that: plan around the node group's maintenance window."
     )
+    if stops_for_maintenance(instance.policy) and _loses_data(instance.policy, Kind.TERMINATE):
+        why += " Maintenance stops this VM and loses its Local SSD data."
     columns = "--format=table(name,zone,maintenancePolicy,maintenanceWindow)"
     return Problem(why, gcloud("sole-tenancy node-groups list", flags=[columns], project=instance.vm.project))
 
@@ -122,7 +143,11 @@ def sole_tenant(instance: Instance, now: datetime) -> Problem | None:
 def _stops_needlessly(instance: Instance) -> bool:
     """A sole-tenant VM is left out, since its node group may require TERMINATE."""
     policy = instance.policy
-    return policy.on_host_maintenance == "TERMINATE" and policy.can_migrate and not instance.sole_tenant
+    return stops_for_maintenance(policy) and policy.can_migrate and not instance.sole_tenant
+
+
+def _loses_data(policy: Policy, cause: Kind) -> bool:
+    return data_after(policy, cause) is LocalSsd.LOST
 
 
 def _chosen_recovery(policy: Policy) -> timedelta | None:
@@ -133,5 +158,5 @@ def _chosen_recovery(policy: Policy) -> timedelta | None:
 
 
 def _recommended_recovery_flag(policy: Policy) -> str:
-    least = _LEAST_RECOVERY_IN_PLACE if policy.restarts_in_place else timedelta(0)
+    least = _MIN_RECOVERY_IN_PLACE if policy.restarts_in_place else timedelta(0)
     return f"--local-ssd-recovery-timeout={max(policy.default_ssd_recovery, least) // timedelta(hours=1)}"

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.flags import project_list
-from pipeline.cli.stored import Json
+from pipeline.cli.flags import Json, project_list
 from pipeline.core.errors import InputError
 from pipeline.core.model.events import Severity
 

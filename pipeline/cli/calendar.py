@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.stored import Dataset, From, Json, open_store
+from pipeline.cli.flags import From, FromDataset, Json, open_store
 from pipeline.core.errors import InputError
 
 
 def calendar(
     folder: From = None,
-    dataset: Dataset = None,
+    dataset: FromDataset = None,
     as_json: Json = False,
     ics: Annotated[bool, typer.Option("--ics", help="Print an iCalendar file.")] = False,
 ) -> None:

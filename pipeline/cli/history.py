@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.stored import (
-    Dataset,
+from pipeline.cli.flags import (
     From,
+    FromDataset,
     Group,
     Json,
     Labels,
@@ -27,7 +27,7 @@ def history(
         str | None, typer.Argument(metavar="VM", help="A name, which may hold *, or a numeric id.")
     ] = None,
     folder: From = None,
-    dataset: Dataset = None,
+    dataset: FromDataset = None,
     at: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="Such as 'yesterday 03:12', '2h ago' or a whole day. In UTC."),
@@ -61,9 +61,8 @@ def history(
     """Was it Google? Show the host events and incidents around a time."""
     from pipeline.core.times import parse_duration, parse_span
     from pipeline.report import terminal
-    from pipeline.report.history import export
+    from pipeline.report.history import text
     from pipeline.report.history.query import HistoryQuery, read_history
-    from pipeline.report.history.text import print_history
     from pipeline.report.history.verdict import summary
     from pipeline.report.selection import Selection
 
@@ -84,10 +83,10 @@ def history(
         limit = _TABLE_ROWS
     answer = read_history(open_store(folder, dataset), HistoryQuery(vms, start, end, limit), now)
     if not (as_json or as_csv):
-        print_history(answer)
+        text.print_history(answer)
         return
     if as_json:
-        terminal.print_json(export.as_records(answer))
+        terminal.print_json(text.as_records(answer))
     else:
-        typer.echo(export.as_csv(answer), nl=False)
+        typer.echo(text.as_csv(answer), nl=False)
     terminal.remark("\n".join(summary(answer)))

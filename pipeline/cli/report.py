@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.stored import (
-    Dataset,
+from pipeline.cli.flags import (
     From,
+    FromDataset,
     Group,
     Labels,
     Since,
@@ -21,7 +21,7 @@ from pipeline.cli.stored import (
 
 def report(
     folder: From = None,
-    dataset: Dataset = None,
+    dataset: FromDataset = None,
     since: Since = None,
     until: Until = None,
     group: Group = None,

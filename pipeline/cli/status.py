@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.stored import Dataset, From, open_store
+from pipeline.cli.flags import From, FromDataset, open_store
 
 
 def status(
     folder: From = None,
-    dataset: Dataset = None,
+    dataset: FromDataset = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Show what is down, what is at risk, and how fresh the data is."""

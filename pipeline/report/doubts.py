@@ -12,6 +12,7 @@ from pipeline.core.times import format_time
 from pipeline.report import words
 from pipeline.report.coverage import CoveredTime, Span
 from pipeline.report.store.base import Row, Store
+from pipeline.tables.views import current
 
 _MAX_PROJECT_LINES = 3
 # A failure at one of the steps left out here loses no event and no incident.
@@ -22,11 +23,10 @@ _LOST_RECORDS = """
 """
 _OWN_TIME = r'"(?:timestamp|event_time|started_at|time)": ?"[^"]{1,40}"'
 
-_FIRING_WATCHDOGS = """
-    SELECT title, created_at FROM (
-        SELECT * FROM {alerts} WHERE kind = 'watchdog'
-        QUALIFY ROW_NUMBER() OVER (PARTITION BY alert_id ORDER BY revision DESC, state) = 1
-    ) WHERE state = 'firing' ORDER BY created_at
+_FIRING_WATCHDOGS = f"""
+    SELECT title, created_at FROM {current("alerts", "kind = 'watchdog'")}
+    QUALIFY ROW_NUMBER() OVER (PARTITION BY alert_id ORDER BY revision DESC, state) = 1 AND state = 'firing'
+    ORDER BY created_at
 """
 
 

@@ -6,9 +6,14 @@ from dataclasses import dataclass, field, replace
 from pipeline.core.model.kinds import Kind
 from pipeline.core.text import one_line
 from pipeline.report.coverage import Span
-from pipeline.report.store.base import VM_PATH, Parameter, Store, all_of, distinct_events, sql_list
+from pipeline.report.store.base import VM_PATH, Parameter, Store, all_of, sql_list
+from pipeline.tables.views import current, upgraded
 
 _BY_THE_USER = sql_list(kind for kind in Kind if kind.user_methods or kind is Kind.START_FAILED)
+# `gpus` is set in every row whose VM was looked up and given its group. Other rows know at most a MIG.
+_GROUP_KNOWN = "gpus IS NOT NULL"
+EVERY_EVENT = upgraded("events")
+EVENTS_IN_PERIOD = current("events", "event_time BETWEEN @since AND @until")
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ class Selection:
         return one_line(", ".join(named)) or "All VMs"
 
     def as_sql(self) -> tuple[str, dict[str, Parameter]]:
-        """A condition on a row of `events` or `incidents`, and the values that it binds."""
+        """A condition on an upgraded row of `events` or `incidents`, and the values that it binds."""
         parameters: dict[str, Parameter] = {}
 
         def like(column: str, pattern: str) -> str:
@@ -53,8 +58,8 @@ class Selection:
         if self.project:
             conditions.append(like("project_id", self.project))
         if self.group:
-            in_group = like("COALESCE(group_name, mig)", self.group)
-            conditions.append(_or_by_name(in_group, unknown="group_name IS NULL"))
+            in_group = like("group_name", self.group)
+            conditions.append(_or_by_name(in_group, unknown=f"(group_name IS NULL OR NOT {_GROUP_KNOWN})"))
         settings = [like("mig", self.mig)] if self.mig else []
         for key, value in self.labels.items():
             label = f"{like('label.key', key)} AND {like('label.value', value)}"
@@ -70,7 +75,7 @@ ALL_VMS = Selection()
 def projects_with_events(store: Store, selection: Selection, *, simulated: bool) -> list[str]:
     matches, parameters = selection.as_sql()
     rows = store.query(
-        f"SELECT DISTINCT project_id FROM {{events}} WHERE simulated = @simulated AND {matches}",
+        f"SELECT DISTINCT project_id FROM {EVERY_EVENT} WHERE simulated = @simulated AND {matches}",
         simulated=simulated,
         **parameters,
     )
@@ -95,11 +100,9 @@ def count_unknown_policy(store: Store, selection: Selection, period: Span, *, si
     matches, parameters = selection.as_sql()
     # The VM, zone and project are bound first, so their parameters have the same names in both conditions.
     in_place, _ = replace(selection, group=None, mig=None, labels={}).as_sql()
-    # A null `group_name` means either no group, or a row from before that column. `gpus` was added at the
-    # same time and is set whenever the policy is known, so it tells the two apart.
-    known = "gpus IS NOT NULL" if selection.group else "policy_known"
+    known = _GROUP_KNOWN if selection.group else "policy_known"
     [row] = store.query(
-        f"""SELECT COUNT(*) AS n FROM {distinct_events("event_time BETWEEN @since AND @until")}
+        f"""SELECT COUNT(*) AS n FROM {EVENTS_IN_PERIOD}
         WHERE kind NOT IN {_BY_THE_USER} AND simulated = @simulated AND {in_place}
         AND {VM_PATH} NOT IN (SELECT {VM_PATH} FROM {{events}} WHERE {known})
         AND NOT COALESCE({matches}, FALSE)""",
@@ -117,6 +120,4 @@ def _regex(pattern: str) -> str:
 
 def _or_by_name(condition: str, unknown: str) -> str:
     """A row may lack what is asked for, as when its VM was deleted. Other rows of that VM then decide."""
-    return (
-        f"({condition} OR ({unknown} AND {VM_PATH} IN (SELECT {VM_PATH} FROM {{events}} WHERE {condition})))"
-    )
+    return f"({condition} OR ({unknown} AND {VM_PATH} IN (SELECT {VM_PATH} FROM {EVERY_EVENT} WHERE {condition})))"

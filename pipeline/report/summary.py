@@ -7,6 +7,7 @@ from itertools import groupby, islice
 from pathlib import Path
 
 from pipeline.core.model.events import Severity
+from pipeline.core.model.incidents import EndReason
 from pipeline.core.parse.methods import LOG_FILTER
 from pipeline.core.text import one_line, plural
 from pipeline.core.times import format_duration
@@ -24,7 +25,9 @@ class Summary:
     def __init__(self, tables: Path, counters: Counter[str], remarks: Sequence[str]) -> None:
         self._counters, self._remarks = counters, remarks
         latest = sorted(folder.read(tables, "incidents"), key=lambda row: row["revision"])
-        current = {row["incident_id"]: row for row in latest}.values()
+        # These are the rows of one run, whose tracker saw every event, so its last word on each stands.
+        last_words = {row["incident_id"]: row for row in latest}.values()
+        current = (row for row in last_words if row["end_reason"] != EndReason.MERGED)
         self.incidents = sorted(current, key=lambda row: (row["ended_at"] is not None, row["started_at"]))
         self.messages = sorted(
             folder.read(tables, "alerts"), key=lambda row: (row["created_at"], row["revision"], row["title"])

@@ -80,7 +80,7 @@ run "the_example" {
     error_message = "Tables are partitioned and clustered by columns that they have."
   }
   assert {
-    condition = fileset("views", "*.sql") == toset([
+    condition = fileset("../pipeline/tables/views", "*.sql") == toset([
       for view in concat(values(google_bigquery_table.current), [google_bigquery_table.by_vm], values(google_bigquery_table.totals)) :
       "${view.table_id}.sql" if strcontains(view.view[0].query, "FROM `acme-hostwatch.hostwatch.") && !view.view[0].use_legacy_sql
     ])

@@ -97,8 +97,31 @@ def test_no_maintenance_is_said_only_of_a_whole_week_that_was_read(tmp_path):
         assert "Notices of the last 7 days may be missing." in text
 
 
-def test_maintenance_that_outlasts_its_window_is_still_under_way(tmp_path):
-    assert "under way" in said(tmp_path, notice(HOUR, "a", HOUR, 2 * HOUR, notice_status="ONGOING"))
+def test_a_notice_stands_for_as_long_as_its_alert_does(tmp_path):
+    assert "under way" in said(tmp_path, notice(HOUR, "a", HOUR, DAY - 59, notice_status="ONGOING"))
+    assert "under way" not in said(tmp_path, notice(HOUR, "a", HOUR, DAY - 61, notice_status="ONGOING"))
+
+
+def test_zonal_migs_of_one_name_are_two_groups(tmp_path):
+    def member(zone, place):
+        group = {
+            "group_name": "web",
+            "mig": "web",
+            "group_id": f"shop/{place}/mig/web",
+            "group_critical_at": 2,
+        }
+        return notice(1, f"web-{zone}", *WINDOW, zone=zone, on_host_maintenance="TERMINATE", **group)
+
+    zones = ("us-central1-a", "us-central1-b")
+    assert "critical" not in said(tmp_path, *(member(zone, zone) for zone in zones))
+    assert "2 down is critical" in said(tmp_path, *(member(zone, "us-central1") for zone in zones))
+
+
+@pytest.mark.parametrize("needs_backup", [True, False])
+def test_the_command_that_would_lose_data_comes_after_a_warning(tmp_path, needs_backup):
+    text = said(tmp_path, notice(1, "a", *WINDOW, **GPU, local_ssds=2, needs_backup=needs_backup))
+    assert ("# First back up the Local SSD data of a\n  gcloud" in text) == needs_backup
+    assert ask_json("calendar", "--from", tmp_path)[0]["needs_backup"] == needs_backup
 
 
 def replica(number, start=3 * DAY, **columns):

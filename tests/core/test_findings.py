@@ -1,11 +1,13 @@
 from datetime import UTC, datetime
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from pipeline.audit.findings import RULE_IDS, find
 from tests.support.instances import gke_node, instance, managed_group
 from tests.support.needs import ROOT
-from tests.support.timeline import fleet_of
+from tests.support.timeline import fleet_of, log, replay
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
 NO_RESTART = {"automaticRestart": False}
@@ -50,6 +52,10 @@ CASES = {
             vm(NO_RESTART | {"preemptible": True}),
             vm(NO_RESTART, group="web"),
         ],
+    ),
+    "local-ssd-restart-off": (
+        [vm(NO_RESTART, group="web", local_ssds=1)],
+        [vm(NO_RESTART, group="web"), vm(group="web", local_ssds=1), vm(SPOT, group="web", local_ssds=1)],
     ),
     "terminate-could-migrate": (
         [vm(TERMINATE)],
@@ -219,3 +225,29 @@ def test_every_fix_with_a_size_of_zero_names_the_gcloud_that_it_needs():
 def test_the_manual_gives_each_rule_its_severity(rule):
     [severity] = {each.severity for each in audit(CASES[rule][0][0]) if each.rule == rule}
     assert f"| `{rule}` | {severity} |" in (ROOT / "docs/audit.md").read_text()
+
+
+@settings(max_examples=150)
+@given(
+    machine_type=st.sampled_from(
+        ["n2-standard-8", IN_PLACE, "z3-highmem-176", "a3-highgpu-8g", "c3-standard-192-metal"]
+    ),
+    restart=st.booleans(),
+    maintenance=st.sampled_from(["MIGRATE", "TERMINATE"]),
+    hours=st.sampled_from([0, 1, 6, 48]),
+    mig=st.sampled_from([None, "web"]),
+    tenancy=st.sampled_from([{}, SOLE_TENANT]),
+)
+def test_the_audit_and_an_incident_agree_on_whether_data_is_lost(
+    machine_type, restart, maintenance, hours, mig, tenancy
+):
+    scheduling = {"automaticRestart": restart, "onHostMaintenance": maintenance} | tenancy
+    fleet = ssd_vm(hours, scheduling, machine_type=machine_type, group=mig, local_ssds=2)
+    stops = fleet_of(fleet).instances[0].policy.on_host_maintenance == "TERMINATE"
+    causes = ["hostError", *(["terminateOnHostMaintenance"] if stops else [])]
+    incidents = [replay([log(0, cause, "db-1")], fleet, until=1).tables["incidents"][0] for cause in causes]
+    said = " ".join(each.why.partition(" Do not stop")[0] for each in audit(fleet))
+    audit_says_lost = any(
+        words in said for words in ("data is lost", "loses its Local SSD data", "loses the data")
+    )
+    assert audit_says_lost == any(row["local_ssd"] == "lost" for row in incidents)

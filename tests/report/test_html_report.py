@@ -231,7 +231,7 @@ def test_planned_downtime_and_gpu_hours(tmp_path):
         incident(60, "n-2", 3600, zone="europe-west4-a", **pool, **stop),
         incident(70, "n-3", **pool),
     ]
-    shared = [alert(61, "p", ["n-1", "n-2"], kind="storm")]
+    shared = [alert(61, "p", ["n-1", "n-2"], kind="storm", planned=True)]
     page = page_for(write_tables(tmp_path, incidents=incidents, alerts=shared, coverage=[covered(0, DAY)]))
     assert text_of(part(page, "storm-count")).startswith("Zone storms 0")
     assert [text_of(part(page, name)) for name in ("downtime", "planned", "gpu-hours")] == [

@@ -30,7 +30,7 @@ class Terraform:
     def __init__(self, folder):
         self.root = folder / "terraform"
         shutil.copytree(ROOT / "terraform", self.root, ignore=LOCAL_FILES)
-        shutil.copytree(ROOT / "pipeline/tables/schemas", folder / "pipeline/tables/schemas")
+        shutil.copytree(ROOT / "pipeline/tables", folder / "pipeline/tables")
         # With no `direct` block, Terraform cannot download a provider.
         mirror = folder / "mirror.tfrc"
         mirror.write_text(f'provider_installation {{\nfilesystem_mirror {{ path = "{TOOLS}/plugins" }}\n}}\n')

@@ -7,7 +7,10 @@ import duckdb
 import pytest
 import sqlglot
 
+from pipeline.core.model.kinds import RETURNS
+from pipeline.report.store.base import TABLE_NAME
 from pipeline.tables.schema import TABLES, columns
+from pipeline.tables.views import current
 from tests.support.needs import ROOT
 
 VIEWS = [
@@ -43,6 +46,12 @@ def translate(sql):
     return translated
 
 
+def view_sql(view):
+    if view.startswith("current_"):
+        return TABLE_NAME.sub(r"hostwatch.\1", f"SELECT * FROM {current(view.removeprefix('current_'))}")
+    return (ROOT / f"pipeline/tables/views/{view}.sql").read_text().replace("${dataset}", "hostwatch")
+
+
 class Dataset:
     def __init__(self):
         self.db = duckdb.connect(config={"autoinstall_known_extensions": False})
@@ -50,8 +59,7 @@ class Dataset:
         for table in TABLES:
             self.db.execute(f"CREATE TABLE hostwatch.{table} ({declare(columns(table))})")
         for view in VIEWS:
-            sql = (ROOT / f"terraform/views/{view}.sql").read_text().replace("${dataset}", "hostwatch")
-            self.db.execute(f"CREATE VIEW hostwatch.{view} AS {translate(sql)}")
+            self.db.execute(f"CREATE VIEW hostwatch.{view} AS {translate(view_sql(view))}")
 
     def add(self, table, **row):
         """Twice, as any row may be."""
@@ -106,6 +114,38 @@ def test_an_incident_stands_at_its_highest_revision_unless_that_is_merged(datase
         ("a", "recovered", False),
         ("b", "down", True),
         ("d", "down", True),
+    ]
+
+
+@pytest.mark.parametrize("kind", RETURNS)
+def test_a_return_that_another_run_stored_ends_the_incident(dataset, kind):
+    dataset.incident("a", 1, status="down", updated_at="2026-05-04 10:00")
+    dataset.event("before", kind, "2026-05-04 09:00")
+    assert dataset.read("current_incidents", "status") == [("down",)]
+    dataset.event("after", kind, "2026-05-04 10:03")
+    assert dataset.read("current_incidents", "status, minute(ended_at)") == [("recovered", 3)]
+
+
+def test_an_incident_that_a_failed_start_reopened_is_ended_only_by_a_later_return(dataset):
+    dataset.event("a", "automatic_restart", "2026-05-04 10:03")
+    dataset.event("b", "start_failed", "2026-05-04 10:30")
+    dataset.incident("a", 1, status="down", updated_at="2026-05-04 10:31")
+    assert dataset.read("current_incidents", "status") == [("down",)]
+    dataset.event("c", "started", "2026-05-04 10:45")
+    assert dataset.read("current_incidents", "status, minute(ended_at)") == [("recovered", 45)]
+
+
+def test_zonal_migs_of_one_name_stay_apart_and_older_rows_join_their_group(dataset):
+    for zone in ("us-east1-b", "us-east1-c"):
+        web = {"zone": zone, "mig": "web", "group_name": "web"}
+        dataset.event(f"new-{zone}", "migrate", name="web-1", group_id=f"shop/{zone}/mig/web", **web)
+        dataset.event(f"old-{zone}", "migrate", name="web-2", **web)
+    dataset.event("new", "migrate", name="db-1", group_name="ring", group_id="shop//label:ring/ring")
+    dataset.event("old", "migrate", name="db-2", group_name="ring", zone="us-east1-c")
+    assert dataset.read("interruptions_by_group", "group_id, vms") == [
+        ("shop//label:ring/ring", 2),
+        ("shop/us-east1-b/mig/web", 2),
+        ("shop/us-east1-c/mig/web", 2),
     ]
 
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from pipeline.core.model.events import ONGOING
-from pipeline.core.model.machine_types import is_tpu_worker
 from pipeline.core.rules.overlap import OpenWindows, Window
-from pipeline.report.groups import group_size
+from pipeline.core.rules.platform import Platform
 from pipeline.report.store.base import Row, vm_of
 
 _EFFECTS = {"TERMINATE": "stop", "MIGRATE": "live_migration"}
@@ -28,7 +27,7 @@ class Clash:
 
 
 def effect_of(notice: Row) -> str:
-    if is_tpu_worker(notice["instance_name"]):
+    if notice["platform"] == Platform.TPU:
         return "stop"
     return _EFFECTS.get(notice["on_host_maintenance"], "unknown")
 
@@ -42,7 +41,7 @@ def window_of(notice: Row) -> Window:
 def can_start_early(notice: Row) -> bool:
     """A TPU worker's maintenance can only be started for its whole slice."""
     pending = notice["notice_status"] != ONGOING
-    return bool(notice["can_reschedule"]) and pending and not is_tpu_worker(notice["instance_name"])
+    return bool(notice["can_reschedule"]) and pending and notice["platform"] != Platform.TPU
 
 
 def find_clash(group: list[Row]) -> Clash | None:
@@ -62,7 +61,7 @@ def find_clash(group: list[Row]) -> Clash | None:
     return Clash(
         project=latest["project_id"],
         group=latest["group_name"],
-        size=group_size(latest),
+        size=latest["group_size"],
         critical_at=critical_at,
         at_once=windows.most,
         begins=begins,

@@ -6,9 +6,8 @@ import icalendar
 
 from pipeline.core.text import first_few, one_line
 from pipeline.report.calendar.clashes import can_start_early
-from pipeline.report.calendar.commands import start_early
 from pipeline.report.calendar.query import Calendar, CalendarEntry
-from pipeline.report.calendar.text import effect, notes, overlap, which_vms
+from pipeline.report.calendar.text import effect, notes, overlap, start_early, which_vms
 from pipeline.report.store.base import Row
 
 # SEQUENCE is a 32-bit number, so its seconds count from a recent date.

@@ -1,14 +1,17 @@
 """The calendar in words, and as a table."""
 
-from pipeline.core.model.events import ONGOING
+from collections.abc import Sequence
+
+from pipeline.core.commands import Target, drain_commands, early_maintenance_commands, resume_commands
+from pipeline.core.model.events import ONGOING, Vm
+from pipeline.core.rules.platform import Platform
 from pipeline.core.text import first_few, one_line, plural
 from pipeline.core.times import format_time
 from pipeline.report import words
 from pipeline.report.calendar.clashes import Clash, can_start_early
-from pipeline.report.calendar.commands import start_early
 from pipeline.report.calendar.query import Calendar, CalendarEntry
 from pipeline.report.coverage import SLACK, CoveredTime, Span
-from pipeline.report.store.base import Row
+from pipeline.report.store.base import Row, vm_of
 from pipeline.report.terminal import Cell, print_table, say
 
 _EFFECTS = {"stop": "will stop", "live_migration": "will live-migrate", "unknown": "policy not known"}
@@ -36,11 +39,11 @@ def undated(calendar: Calendar) -> str:
     return f"Announced with no window: {_names(calendar.undated)}"
 
 
-def which_vms(entry: CalendarEntry, most_names: int) -> str:
+def which_vms(entry: CalendarEntry, max_names: int) -> str:
     names = entry.instance_names
     if entry.group_name:
         return f"{plural(len(names), 'VM')} of {entry.group_name}"
-    return first_few(names, most_names)
+    return first_few(names, max_names)
 
 
 def effect(entry: CalendarEntry) -> str:
@@ -60,6 +63,7 @@ def notes(entry: CalendarEntry) -> list[str]:
         "simulated": entry.simulated,
         "under way": entry.notice_status == ONGOING,
         "unscheduled": entry.notice_type == "UNSCHEDULED",
+        "back up Local SSD data first": entry.needs_backup,
         "can be started early": entry.can_reschedule and entry.notice_status != ONGOING,
     }
     return [mark for mark, holds in marks.items() if holds]
@@ -77,6 +81,18 @@ def clash_warning(clash: Clash) -> str:
         f"Group {clash.group} in {clash.project}: {count} may be stopped at once, and {clash.critical_at:,}"
         f" down is critical. That can happen from {format_time(clash.begins)}."
     )
+
+
+def start_early(notices: Sequence[Row]) -> list[str]:
+    """The lines to paste. Starting early loses the same data as the window would, so they warn of that."""
+    targets = [
+        Target(Vm(*vm_of(row)), Platform(row["platform"]), row["machine_type"] or "") for row in notices
+    ]
+    at_stake = [row for row in notices if row["needs_backup"]]
+    backup = [f"# First back up the Local SSD data of {_names(at_stake)}"] if at_stake else []
+    drain = [f"{each}  # then wait for its jobs to end" for each in drain_commands(targets)]
+    resume = [f"{each}  # once it is back" for each in resume_commands(targets)]
+    return [one_line(each) for each in (*backup, *drain, *early_maintenance_commands(targets), *resume)]
 
 
 def _entry_cells(entry: CalendarEntry) -> tuple[Cell, ...]:

@@ -7,22 +7,21 @@ from pipeline.core.model.kinds import FAILURES, RETURNS
 from pipeline.report.coverage import CoveredTime, Span, read_coverage
 from pipeline.report.doubts import read_doubts
 from pipeline.report.selection import (
+    EVENTS_IN_PERIOD,
     Selection,
     count_unknown_policy,
     projects_asked_about,
     projects_with_events,
 )
 from pipeline.report.store.base import (
-    CURRENT_INCIDENTS,
     Row,
     Store,
-    distinct_events,
     only_simulated,
     sql_list,
 )
+from pipeline.tables.views import current
 
 _FOREVER = Span(datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC))
-_IN_PERIOD = distinct_events("event_time BETWEEN @since AND @until")
 # A failure and its restart can have the same timestamp.
 _NEWEST_FIRST = f"event_time DESC, kind IN {sql_list(FAILURES)}, kind IN {sql_list(RETURNS)} DESC, event_id"
 
@@ -63,7 +62,7 @@ def read_history(store: Store, query: HistoryQuery, now: datetime) -> HistoryAns
     parameters.update(since=asked.start, until=asked.end, simulated=simulated)
     cut = f"LIMIT {query.limit:d}" if query.limit else ""
 
-    events = f"{_IN_PERIOD} WHERE {matches}"
+    events = f"{EVENTS_IN_PERIOD} WHERE {matches}"
     event_rows = store.query(f"SELECT * FROM {events} ORDER BY {_NEWEST_FIRST} {cut}", **parameters)
     counts = store.query(
         f"""SELECT kind, method, by_google, simulated, COUNT(*) AS n FROM {events}
@@ -72,7 +71,7 @@ def read_history(store: Store, query: HistoryQuery, now: datetime) -> HistoryAns
     )
     incident_rows = store.query(
         f"""SELECT *, COUNT(*) OVER () AS total, SUM(IF(simulated = @simulated, 1, 0)) OVER () AS counted
-        FROM {CURRENT_INCIDENTS}
+        FROM {current("incidents")}
         WHERE started_at <= @until AND (ended_at IS NULL OR ended_at >= @since) AND {matches}
         ORDER BY started_at DESC, incident_id {cut}""",
         **parameters,

@@ -7,12 +7,18 @@ from itertools import groupby
 from operator import itemgetter
 
 from pipeline.report.coverage import Span
-from pipeline.report.selection import ALL_VMS, Selection
-from pipeline.report.store.base import DISTINCT_ALERTS, Parameter, Row, Store
+from pipeline.report.selection import ALL_VMS, EVERY_EVENT, Selection
+from pipeline.report.store.base import Parameter, Row, Store
+from pipeline.tables.views import upgraded
 
 MAX_ROWS = 400
 
-_IN_PERIOD = "created_at >= @since AND created_at < @until AND simulated = @simulated"
+# Unlike `current_alerts`, this keeps every revision.
+_MESSAGES = """(
+    SELECT * FROM {alerts} WHERE created_at >= @since AND created_at < @until AND simulated = @simulated
+    QUALIFY ROW_NUMBER() OVER (PARTITION BY alert_id, revision, receiver, delivery ORDER BY created_at) = 1
+)"""
+_STORMS = upgraded("alerts", "kind = 'storm' AND simulated = @simulated")
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class AlertLog:
 
 def read_alert_log(store: Store, scope: dict[str, Parameter], vms: Selection) -> AlertLog:
     """`scope` holds the period, whether it is simulated, and the parameters of `vms`."""
-    alerts = f"{DISTINCT_ALERTS} WHERE {_IN_PERIOD} AND {_names_one_of(vms)}"
+    alerts = f"{_MESSAGES} WHERE {_names_one_of(vms)}"
     kinds = store.query(
         f"SELECT kind, COUNT(DISTINCT alert_id) AS n FROM {alerts} GROUP BY 1 ORDER BY 2 DESC, 1", **scope
     )
@@ -82,7 +88,7 @@ def read_storms(
         f"""SELECT * FROM (
             SELECT alert_id, revision, zone, state, created_at, vm_count, instance_names,
                 MIN(created_at) OVER (PARTITION BY alert_id) AS began
-            FROM {{alerts}} WHERE kind = 'storm' AND simulated = @simulated AND {_names_one_of(vms)}
+            FROM {_STORMS} WHERE NOT planned AND {_names_one_of(vms)}
             QUALIFY ROW_NUMBER() OVER (
                 PARTITION BY alert_id, receiver, delivery = 'silenced' ORDER BY revision DESC, created_at
             ) = 1
@@ -92,8 +98,7 @@ def read_storms(
     by_name: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in incidents:
         by_name[row["zone"], row["instance_name"]].append(row)
-    storms = (_storm(list(rows), by_name) for _, rows in groupby(last_copies, itemgetter("alert_id")))
-    return list(filter(None, storms))
+    return [_storm(list(rows), by_name) for _, rows in groupby(last_copies, itemgetter("alert_id"))]
 
 
 def _names_one_of(vms: Selection) -> str:
@@ -103,7 +108,7 @@ def _names_one_of(vms: Selection) -> str:
     return f"""(kind = 'watchdog' OR alert_id IN (
         SELECT alert_id FROM {{alerts}}, UNNEST(project_ids) AS project, UNNEST(instance_names) AS vm
         WHERE CONCAT(project, '/', vm) IN (
-            SELECT CONCAT(project_id, '/', instance_name) FROM {{events}} WHERE {vms.as_sql()[0]}
+            SELECT CONCAT(project_id, '/', instance_name) FROM {EVERY_EVENT} WHERE {vms.as_sql()[0]}
         )
     ))"""
 
@@ -119,7 +124,7 @@ def _thread(rows: list[Row]) -> AlertThread:
     )
 
 
-def _storm(copies: list[Row], incidents: dict[tuple[str, str], list[Row]]) -> PastStorm | None:
+def _storm(copies: list[Row], incidents: dict[tuple[str, str], list[Row]]) -> PastStorm:
     """A message may be much later than the failures, as after a backlog, so the incidents give the times."""
     last = copies[-1]
     names: Counter[str] = Counter()  # two projects may have a VM of one name
@@ -133,9 +138,6 @@ def _storm(copies: list[Row], incidents: dict[tuple[str, str], list[Row]]) -> Pa
             row for row in incidents.get((last["zone"], name), ()) if row["started_at"] <= last["created_at"]
         ]
         members += earlier[-count:]
-    # Planned maintenance of many VMs shares an alert of this kind, and is no storm of failures.
-    if 2 * sum(bool(row["planned"]) for row in members) > len(members):
-        return None
     resolved = all(state == "resolved" for state in (last["state"], *states.values()))
     start = min([last["began"], *(row["started_at"] for row in members)])
     ends = [row["ended_at"] for row in members if resolved and row["ended_at"]]

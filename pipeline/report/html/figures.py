@@ -19,11 +19,12 @@ from pipeline.report.selection import (
     projects_asked_about,
     projects_with_events,
 )
-from pipeline.report.store.base import CURRENT_INCIDENTS, VM_PATH, Parameter, Store, distinct_events
+from pipeline.report.store.base import VM_PATH, Parameter, Store
+from pipeline.tables.views import current
 
-_EVENTS = distinct_events("event_time >= @since AND event_time < @until AND simulated = @simulated")
+_EVENTS = current("events", "event_time >= @since AND event_time < @until AND simulated = @simulated")
 _INCIDENT_COLUMNS = """
-    project_id, zone, instance_name, mig, group_name, gpus, physical_host, policy_known, cause,
+    project_id, zone, instance_name, mig, group_id, group_name, gpus, physical_host, policy_known, cause,
     planned, expects, status, end_reason, severity, local_ssd, started_at, ended_at, downtime_seconds
 """
 _EXTENT = """
@@ -90,7 +91,7 @@ def read_figures(
     for row in bars:
         events[row["kind"]] += row["n"]
     open_in_period = store.query(
-        f"""SELECT {_INCIDENT_COLUMNS} FROM {CURRENT_INCIDENTS}
+        f"""SELECT {_INCIDENT_COLUMNS} FROM {current("incidents")}
         WHERE started_at < @until AND (ended_at IS NULL OR ended_at >= @since) AND simulated = @simulated
             AND {matches} ORDER BY started_at, {VM_PATH}""",
         **scope,

@@ -76,8 +76,8 @@ def _render(figures: Figures, now: datetime) -> str:
         first_few=first_few,
         host_kinds=HOST_KINDS,
         maintenance=maintenance_text,
-        most_charts=MAX_CHARTS,
-        most_rows=MAX_TABLE_ROWS,
+        max_charts=MAX_CHARTS,
+        max_rows=MAX_TABLE_ROWS,
     )
     page = environment.get_template("page.html.j2").render(
         vars(figures),

@@ -8,7 +8,6 @@ from itertools import pairwise
 from statistics import median
 
 from pipeline.core.model.kinds import Kind
-from pipeline.report.groups import group_of
 from pipeline.report.store.base import Row, vm_of
 
 # When a host fails, each of its VMs logs its own host error, as its own timeout runs out.
@@ -90,12 +89,12 @@ class IncidentTotals:
 
 def by_group(incidents: list[Row]) -> list[IncidentTotals]:
     """The most unplanned downtime first. A VM that is in no group stands alone."""
-    # A VM's older rows may lack the group that its newer ones have.
-    groups = {vm_of(row): group_of(row) for row in incidents if row["group_name"]}
+    # A row that could not look its VM up has no count of GPUs, and may lack the group that other rows have.
+    groups = {vm_of(row): row["group_id"] for row in incidents if row["gpus"] is not None and row["group_id"]}
 
     def key(row: Row) -> Hashable:
-        group = group_of(row) if row["group_name"] else groups.get(vm_of(row)) or group_of(row)
-        return group, None if group else vm_of(row)
+        own = row["group_id"] if row["gpus"] is not None else None
+        return own or groups.get(vm_of(row)) or row["group_id"] or vm_of(row)
 
     totals = _split(incidents, key)
     return sorted(

@@ -14,15 +14,15 @@ from pipeline.report.calendar.query import Calendar, CalendarEntry, read_calenda
 from pipeline.report.calendar.text import undated
 from pipeline.report.coverage import SLACK, CoveredTime, Span, read_coverage
 from pipeline.report.doubts import firing_watchdogs, read_doubts
-from pipeline.report.groups import GroupKey, group_of, group_size
-from pipeline.report.store.base import CURRENT_INCIDENTS, VM_PATH, Row, Store, only_simulated, sql_list, vm_of
+from pipeline.report.store.base import VM_PATH, Row, Store, only_simulated, sql_list, vm_of
+from pipeline.tables.views import current
 
 DAY = timedelta(days=1)
 # A project that was last read this long before the others is taken to be no longer watched.
 _DROPPED_AFTER = timedelta(days=7)
 
 _DOWN = f"""
-    SELECT * FROM {CURRENT_INCIDENTS} WHERE ended_at IS NULL AND simulated = @simulated
+    SELECT * FROM {current("incidents")} WHERE ended_at IS NULL AND simulated = @simulated
     ORDER BY status = 'overdue' DESC, expects = 'manual_start' DESC, COALESCE(planned, FALSE), started_at,
         {VM_PATH}
 """
@@ -30,7 +30,7 @@ _DOWN = f"""
 # Google interrupted the VM in a way that opens none.
 _NOT_SEEN_BACK = f"""
     WITH outages AS (
-        SELECT project_id, zone, instance_name, started_at AS since FROM {CURRENT_INCIDENTS}
+        SELECT project_id, zone, instance_name, started_at AS since FROM {current("incidents")}
         WHERE end_reason IN ('no_recovery_seen', 'unconfirmed', 'unwatched') AND ended_at >= @recent
             AND simulated = @simulated
         UNION ALL
@@ -185,17 +185,25 @@ def _doubts(
 
 
 def _groups_at_risk(down: list[Row]) -> list[GroupAtRisk]:
-    members: dict[GroupKey, list[Row]] = defaultdict(list)
+    members: dict[str, list[Row]] = defaultdict(list)
     for row in down:
-        if key := group_of(row):
-            members[key].append(row)
+        if row["group_id"]:
+            members[row["group_id"]].append(row)
     groups = []
-    for key, rows in members.items():
+    for rows in members.values():
         latest = max(rows, key=lambda row: row["updated_at"])
         count, critical_at = len(set(map(vm_of, rows))), latest["group_critical_at"]
         zones = sorted({row["zone"] for row in rows})
         critical = bool(critical_at and count >= critical_at)
         groups.append(
-            GroupAtRisk(key.project, key.name, group_size(latest), critical_at, count, zones, critical)
+            GroupAtRisk(
+                latest["project_id"],
+                latest["group_name"],
+                latest["group_size"],
+                critical_at,
+                count,
+                zones,
+                critical,
+            )
         )
     return sorted(groups, key=lambda group: (not group.critical, -group.down, group.group_name))

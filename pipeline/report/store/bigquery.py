@@ -8,7 +8,7 @@ from google.auth.exceptions import GoogleAuthError
 from google.cloud import bigquery
 
 from pipeline.core.errors import InputError
-from pipeline.report.store.base import Parameter, Row
+from pipeline.report.store.base import TABLE_NAME, Parameter, Row
 from pipeline.sources import google_api
 from pipeline.tables.destination import parse_dataset
 from pipeline.tables.schema import columns
@@ -41,10 +41,10 @@ class BigQuery:
             for name in sorted(set(re.findall(r"@(\w+)", sql)))
         ]
         try:
-            for table in set(re.findall(r"\{(\w+)\}", sql)) - self._tables.keys():
+            for table in set(TABLE_NAME.findall(sql)) - self._tables.keys():
                 self._tables[table] = self._with_every_column(table)
             rows = self._client.query_and_wait(
-                sql.format(**self._tables),
+                TABLE_NAME.sub(lambda found: self._tables[found[1]], sql),
                 job_config=bigquery.QueryJobConfig(query_parameters=bound),
                 api_timeout=60,
                 retry=bigquery.DEFAULT_RETRY.with_timeout(RETRY_SECONDS),

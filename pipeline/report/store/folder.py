@@ -11,13 +11,15 @@ import duckdb
 
 from pipeline.core.errors import InputError
 from pipeline.core.text import plural
-from pipeline.report.store.base import Parameter, Row
+from pipeline.report.store.base import TABLE_NAME, Parameter, Row
 from pipeline.tables.schema import TABLES, columns, table_file
 
 _TYPES = {"STRING": "VARCHAR", "INTEGER": "BIGINT", "FLOAT": "DOUBLE"}
 _BIGQUERY_FUNCTIONS = """
     CREATE MACRO unix_seconds(time) AS CAST(floor(epoch(time)) AS BIGINT);
     CREATE MACRO logical_and(value) AS bool_and(value);
+    CREATE MACRO logical_or(value) AS bool_or(value);
+    CREATE MACRO to_json_string(value) AS CAST(to_json(value) AS VARCHAR);
     CREATE MACRO div(dividend, divisor) AS dividend // divisor;
     CREATE MACRO regexp_contains(string, pattern) AS regexp_matches(string, pattern);
 """
@@ -41,10 +43,10 @@ class Folder:
         self._database.execute("SET enable_progress_bar = false;" + _BIGQUERY_FUNCTIONS)
 
     def query(self, sql: str, **parameters: Parameter) -> list[Row]:
-        for table in set(re.findall(r"\{(\w+)\}", sql)) - self._loaded:
+        for table in set(TABLE_NAME.findall(sql)) - self._loaded:
             self._load(table)
         bound = {name: _naive(parameters[name]) for name in re.findall(r"@(\w+)", sql)}
-        sql = sql.format(**{table: table for table in TABLES}).replace("@", "$")
+        sql = TABLE_NAME.sub(r"\1", sql).replace("@", "$")
         # DuckDB names what UNNEST yields as `_(name)`.
         result = self._database.execute(re.sub(r"(UNNEST\(\w+\) AS) (\w+)", r"\1 _(\2)", sql), bound)
         names = [column[0] for column in result.description]

@@ -81,14 +81,14 @@ def _without(id: str, silences: Silences) -> list[Silence]:
 
 def _decode(data: bytes, path: str) -> Silences:
     if len(data) > MAX_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes; mend it or delete it")
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes; fix it or delete it")
     if not data.strip():
         return ()
     try:
         # Unlike msgspec, json takes the BOM or UTF-16 that an editor may have saved.
         return msgspec.convert(json.loads(data), _Contents).silences
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        raise InputError(f"{path}: not a silences file: {excerpt(error)}; mend it or delete it") from None
+        raise InputError(f"{path}: not a silences file: {excerpt(error)}; fix it or delete it") from None
 
 
 def _encode(silences: Iterable[Silence]) -> bytes:
@@ -98,7 +98,7 @@ def _encode(silences: Iterable[Silence]) -> bytes:
 
 
 def _only_given(fields: dict[str, Any]) -> dict[str, Any]:
-    """A host of an earlier release refuses a key that it does not know, even one with no value."""
+    """People read this file too, so keys with no value are left out."""
     return {
         key: _only_given(value) if key == "match" else value
         for key, value in fields.items()

@@ -18,7 +18,8 @@ SELECT
   SUM(other_interruptions) AS other_interruptions,
   SUM(planned_incidents) AS planned_incidents,
   SUM(planned_downtime_seconds) AS planned_downtime_seconds,
-  SUM(unplanned_downtime_seconds) AS unplanned_downtime_seconds
+  SUM(unplanned_downtime_seconds) AS unplanned_downtime_seconds,
+  group_id
 FROM `${dataset}.interruptions_by_vm`
 WHERE group_name IS NOT NULL
-GROUP BY day, project_id, region, group_name
+GROUP BY day, project_id, region, group_name, group_id

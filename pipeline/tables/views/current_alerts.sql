@@ -1,6 +1,6 @@
 -- The latest revision of each alert for each receiver. Among its copies, a real delivery wins over a backfill's.
 SELECT *
-FROM `${dataset}.alerts`
+FROM ${source} AS copies
 QUALIFY ROW_NUMBER() OVER (
   PARTITION BY alert_id, receiver
   ORDER BY
