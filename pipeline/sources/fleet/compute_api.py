@@ -1,12 +1,12 @@
 """The three Compute Engine calls that hostwatch makes, over REST."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import requests
-import tenacity
 from google.auth.transport.requests import AuthorizedSession
 
 from pipeline.clock import SYSTEM_CLOCK, Clock
@@ -22,6 +22,7 @@ from pipeline.sources.google_api import GoogleError
 
 _ENDPOINT = "https://compute.googleapis.com/compute/v1"
 _CONNECT_TIMEOUT, _GET_TIMEOUT, _LIST_TIMEOUT = 5, 5, 60
+_RETRY_SECONDS = (0.5, 1, 2)
 _PAGE_SIZE = 500  # the most that Compute gives
 
 _T = TypeVar("_T")
@@ -46,6 +47,7 @@ class ComputeApi:
         self._projects = f"{(self._endpoint or _ENDPOINT).rstrip('/')}/projects"
         self._connections = requests.adapters.HTTPAdapter(pool_maxsize=16)
         self._closed = clock.flag()
+        self._parsed: dict[str, dict[bytes, Any]] = {}  # each path's last listing, by the items' digests
 
     def close(self) -> None:
         """Any later request fails at once, which also ends a listing and its retries."""
@@ -90,26 +92,33 @@ class ComputeApi:
     def _pages(self, path: str, parse: Callable[[Any], _T]) -> Iterator[ResultPage[_T]]:
         # Without partial success, one unreachable zone may fail the whole listing. gcloud asks for it too.
         query = {"maxResults": str(_PAGE_SIZE), "returnPartialSuccess": "true"}
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(
-                lambda error: isinstance(error, GoogleError) and error.transient
-            ),
-            wait=tenacity.wait_exponential(0.5),
-            stop=tenacity.stop_after_attempt(4),
-            sleep=self._pause,
-            reraise=True,
-        )
+        before, parsed = self._parsed.get(path, {}), dict[bytes, _T]()
+
+        # Few VMs change between listings, and parsing one costs many times more than recognizing it.
+        def parse_if_new(item: Any) -> _T:
+            digest = hashlib.blake2b(msgspec.json.encode(item), digest_size=16).digest()
+            parsed[digest] = before.get(digest) or parse(item)
+            return parsed[digest]
+
         while True:
-            page, token = _parse_page(retrying(self._get, path, query, _LIST_TIMEOUT), parse)
+            page, token = _parse_page(self._get_page(path, query), parse_if_new)
             yield page
             if not token:
+                self._parsed[path] = parsed
                 return
             if token == query.get("pageToken"):
                 raise GoogleError("the API gave the same page twice")
             query["pageToken"] = token
 
-    def _pause(self, seconds: float) -> None:
-        self._closed.wait(seconds)
+    def _get_page(self, path: str, query: dict[str, str]) -> dict[str, Any]:
+        for seconds in _RETRY_SECONDS:
+            try:
+                return self._get(path, query, _LIST_TIMEOUT)
+            except GoogleError as error:
+                if not error.transient:
+                    raise
+            self._closed.wait(seconds)
+        return self._get(path, query, _LIST_TIMEOUT)
 
     def _get(self, path: str, query: dict[str, str], timeout: float) -> dict[str, Any]:
         if self._closed.is_set():
