@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import msgspec
 from apache_beam.io.gcp.bigquery_tools import RetryStrategy
 
 from pipeline import steps
+from pipeline.core.errors import InputError
 from pipeline.core.text import excerpt
 from pipeline.job.batches import count
 from pipeline.job.per_process import PerProcess
@@ -85,7 +87,33 @@ class WriteDataset(beam.PTransform):
             test_client=_EmulatorClient(self._project) if emulator else None,
         )
         written = batches | f"Unbatch {table}" >> beam.FlatMap(iter) | f"Insert {table}" >> write
-        return written.failed_rows_with_errors
+        retry = _RetryWhileBusy(self._project, self._dataset, table)
+        return written.failed_rows_with_errors | f"Retry {table}" >> beam.ParDo(retry)
+
+
+class _RetryWhileBusy(beam.DoFn):
+    """Beam gives up on a row after a few seconds, and on a quota error at once. Such rows wait here instead.
+
+    That holds back only this table's rows, since Beam's write begins with a shuffle.
+    """
+
+    def __init__(self, project: str, dataset: str, table: str) -> None:
+        self._id, self._table = (project, dataset), table
+        self._dataset: bigquery.Dataset | None = None
+
+    def process(self, failed: tuple[object, Row, object]) -> Iterator[tuple[object, Row, object]]:
+        destination, row, errors = failed
+        if not bigquery.may_pass(errors):
+            yield failed
+            return
+        count("rows_retried")
+        try:
+            self._dataset = self._dataset or bigquery.Dataset(*self._id)
+            letters = self._dataset.insert_patiently(self._table, [msgspec.json.encode(row)])
+            reasons = [each.reason for each in letters]
+        except InputError as error:
+            reasons = [str(error)]
+        yield from ((destination, row, reason) for reason in reasons)
 
 
 class _EmulatorClient:

@@ -2,17 +2,21 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from google.cloud import bigquery
 
+from pipeline.clock import SYSTEM_CLOCK, Clock
+from pipeline.core.errors import InputError
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.record import stable_id
-from pipeline.sources.google_api import Need, credentials, explained
+from pipeline.sources.google_api import GoogleError, Need, credentials, explained
 from pipeline.tables import folder
 from pipeline.tables.rows import dead_letter_row, rejected_letter
 from pipeline.tables.schema import TABLES
@@ -20,6 +24,13 @@ from pipeline.tables.schema import TABLES
 # BigQuery takes 10 MB in a request, and advises 500 rows.
 _MAX_ROWS, _MAX_BYTES = 500, 4 << 20
 _RETRY = bigquery.DEFAULT_RETRY.with_timeout(30)
+_RETRY_SECONDS, _PATIENT_SECONDS = (0.5, 2, 8), 30
+_PASSING_REASONS = frozenset(
+    {"backendError", "internalError", "timeout", "stopped", "quotaExceeded", "rateLimitExceeded"}
+    # Beam gives these as the reason of every row when a whole request fails.
+    | {each.phrase for each in HTTPStatus if each >= 500 or each in (408, 429)} - {"Not Implemented"}
+)
+_QUOTA = re.compile("quota exceeded|exceeded rate limits", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
 
@@ -30,28 +41,73 @@ def client(project: str) -> Any:
     return bigquery.Client(project, credentials(url), client_options={"api_endpoint": url} if url else None)
 
 
+def may_pass(errors: object) -> bool:
+    """Whether a row's errors say that BigQuery was busy, and not that the row is bad."""
+    if not (isinstance(errors, list) and errors):
+        return False
+    return all(
+        each.get("reason") in _PASSING_REASONS
+        # Beam keeps only the status of a refused request, so its message must tell a quota from a role.
+        or (each.get("reason") == "Forbidden" and _QUOTA.search(each.get("message") or ""))
+        for each in errors
+    )
+
+
 class Dataset:
-    def __init__(self, project: str, dataset: str) -> None:
-        self.name, self._client = f"{project}.{dataset}", client(project)
+    def __init__(self, project: str, dataset: str, clock: Clock = SYSTEM_CLOCK) -> None:
+        self.name, self._client, self._clock = f"{project}.{dataset}", client(project), clock
         self._need = Need("bigquery", "roles/bigquery.dataEditor", project, "no such dataset or table")
+        self._taken: set[tuple[str, bytes]] = set()  # rows that BigQuery took of an insert that then failed
 
     def insert(self, table: str, lines: Sequence[bytes]) -> list[DeadLetter]:
-        """Takes rows as JSON, and gives a letter for each that BigQuery rejects.
+        """Takes rows as JSON, and gives a letter for each that BigQuery rejects for good.
 
-        Raises InputError if it takes none. The same rows may then be tried again.
+        Raises InputError if some row is still to be taken. Call it again with the same rows, and those that
+        were taken are left out.
         """
-        rows = list(map(msgspec.json.decode, lines))
+        waiting, letters = [line for line in lines if (table, line) not in self._taken], []
+        pauses = iter(_RETRY_SECONDS)
+        while waiting:
+            errors = self._insert_once(table, waiting)
+            self._taken.update((table, line) for line in waiting if line not in errors)
+            for line, why in errors.items():
+                if not may_pass(why):
+                    letters.append(rejected_letter(table, msgspec.json.decode(line), why))
+            if waiting := [line for line, why in errors.items() if may_pass(why)]:
+                if (seconds := next(pauses, None)) is None:
+                    reason = errors[waiting[0]][0]["reason"]
+                    busy = GoogleError("it is busy", reason, kind="unavailable")
+                    raise InputError(
+                        f"BigQuery did not take the rows for {self.name}.{table}: {busy}"
+                    ) from busy
+                self._clock.sleep(seconds)
+        self._taken.clear()
+        return letters
+
+    def insert_patiently(self, table: str, lines: Sequence[bytes]) -> list[DeadLetter]:
+        """As `insert`, but waits for as long as BigQuery is busy, away or over a quota."""
+        while True:
+            try:
+                return self.insert(table, lines)
+            except InputError as error:
+                if not (isinstance(error.__cause__, GoogleError) and error.__cause__.transient):
+                    raise
+                log.warning("%s. Trying again in %d s.", error, _PATIENT_SECONDS)
+            self._clock.sleep(_PATIENT_SECONDS)
+
+    def _insert_once(self, table: str, lines: Sequence[bytes]) -> dict[bytes, Any]:
+        """The errors of each row that was not taken."""
         with explained(f"BigQuery rejected the rows for {self.name}.{table}", self._need):
             errors = self._client.insert_rows_json(
                 f"{self.name}.{table}",
-                rows,
+                list(map(msgspec.json.decode, lines)),
                 row_ids=list(map(stable_id, lines)),  # lets BigQuery drop a quick repeat
                 skip_invalid_rows=True,
                 ignore_unknown_values=True,  # a table of an earlier release lacks the newer columns
                 retry=_RETRY,
                 timeout=30,
             )
-        return [rejected_letter(table, rows[each["index"]], each["errors"]) for each in errors]
+        return {lines[each["index"]]: each["errors"] for each in errors}
 
 
 def batches(lines: Iterator[bytes]) -> Iterator[list[bytes]]:

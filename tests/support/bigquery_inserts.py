@@ -17,6 +17,7 @@ class BigQueryServer(JsonServer):
         super().__init__()
         self.tables = defaultdict(list)
         self.rejects = rejects
+        self.busy = lambda table, row: None  # the reason for which a good row is not taken just now
 
     def answer(self, path, query, body):
         found = re.fullmatch(
@@ -26,6 +27,9 @@ class BigQueryServer(JsonServer):
             return google_error(404, "Not found: Dataset", "notFound")
         errors = []
         for index, row in enumerate(each["json"] for each in body["rows"]):
+            if reason := self.busy(found[1], row):
+                errors.append({"index": index, "errors": [{"reason": reason, "message": ""}]})
+                continue
             try:
                 check_row(found[1], row)
                 assert not self.rejects(found[1], row), "value out of range"
