@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from pipeline.core.alerts.notices import listed_notice
+from pipeline.core.alerts.kinds.notice import listed_notice
+from pipeline.core.alerts.lifecycle import RoutingVersion
 from pipeline.core.config.schema import Config, Rules
-from pipeline.core.deliver.routing import lacks_a_route
+from pipeline.core.deliver.routing import lacks_a_route, routing_version
 from pipeline.core.model.alerts import Alert
 from pipeline.core.model.dead_letters import DeadLetter, bug_letter
 from pipeline.core.model.events import Event, Vm
@@ -83,6 +84,11 @@ def ask_fleet(fleet: Fleet, rules: Rules, question: Question) -> Any:
     if isinstance(question, LookUpPolicy):
         return policy_of(question.vm, fleet, rules)
     return fleet.status_of(question.vm) if isinstance(question, LookUp) else None
+
+
+def ask_settings(watcher: SettingsWatcher, question: Question) -> Any:
+    """Answers the questions of the machines that raise alerts."""
+    return routing_version(watcher.current.config) if isinstance(question, RoutingVersion) else None
 
 
 def route_alerts(records: Iterable[Record], watcher: SettingsWatcher) -> Iterator[Record]:

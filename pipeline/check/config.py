@@ -1,6 +1,5 @@
 """Finds what is valid in a config, but probably not meant."""
 
-import re
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -18,18 +17,6 @@ from pipeline.core.times import format_time
 from pipeline.notify.secrets import check_secret, secret_refs
 from pipeline.sources.fleet.inventory import Inventory
 from pipeline.steps import policy_of
-
-_PINGS = re.compile(r"here|channel|[UWS][A-Z0-9]{8,20}\b")
-
-
-def refuse_silent_mentions(config: Config, path: str) -> None:
-    """A name in capitals, such as @SRE, has the form of a Slack id but is too short to be one."""
-    for number, route in enumerate(config.routes or (), 1):
-        if route.mention and not _PINGS.search(route.mention):
-            raise InputError(
-                f"{path}: the mention {route.mention} of route {number} would ping nobody;"
-                " give the id of the Slack user or group, such as U024BE7LH"
-            )
 
 
 def cautions(config: Config, inventory: Inventory, now: datetime) -> Iterator[str]:

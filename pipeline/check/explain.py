@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from pipeline.core.alerts.registry import possible_alerts
 from pipeline.core.config.schema import Config
-from pipeline.core.deliver.possible_alerts import possible_alerts
 from pipeline.core.deliver.routing import routes_for, silence_for
 from pipeline.core.errors import InputError
 from pipeline.core.model.events import Vm

@@ -23,7 +23,7 @@ def check(
     ] = False,
 ) -> None:
     """Check a config and its templates."""
-    from pipeline.check.config import cautions, refuse_silent_mentions
+    from pipeline.check.config import cautions
     from pipeline.check.explain import explain_vm
     from pipeline.check.samples import render_samples
     from pipeline.report.terminal import remark, say
@@ -34,7 +34,6 @@ def check(
     # A host goes on past a broken silences file, but a check must fail on it.
     settings = load_without_silences(config).with_silences(read_silences(config))
     now, samples, found = datetime.now(UTC), render_samples(settings), settings.config
-    refuse_silent_mentions(found, config)
     fleet = read_inventory(inventory or [])
     explained = explain_vm(explain, fleet, found, now) if explain else []
     say(

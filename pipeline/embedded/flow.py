@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from typing import Any
 
 from pipeline import steps
-from pipeline.core.alerts.groups import GroupAlerts
-from pipeline.core.alerts.zones import ZoneAlerts
+from pipeline.core.alerts.machines import GroupAlerts, ZoneAlerts
 from pipeline.core.config.schema import Rules
 from pipeline.core.deliver.outbox import Outbox
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.messages import Delivery
 from pipeline.core.model.record import Record
 from pipeline.core.state.driver import Answer
+from pipeline.core.state.machine import Question
 from pipeline.core.track.tracker import Tracker
 from pipeline.core.track.windows import WindowTotals, count_per_zone
 from pipeline.embedded.stage import Round, Stage
@@ -26,8 +27,14 @@ class Flow:
         self._rules, self._settings = rules, settings
         self.tracker = Stage(Tracker(rules), ask)
         self.windows = Stage(WindowTotals(rules.timing), ask)
-        self.groups = Stage(GroupAlerts(rules), ask)
-        self.zones = Stage(ZoneAlerts(rules), ask)
+
+        def ask_either(question: Question) -> Any:
+            # A dry run never reloads its config, so its routes need no checking.
+            live = success is not Delivery.DRY_RUN
+            return (live and steps.ask_settings(settings, question)) or ask(question)
+
+        self.groups = Stage(GroupAlerts(rules), ask_either)
+        self.zones = Stage(ZoneAlerts(rules), ask_either)
         self.outbox = Stage(Outbox(rules.timing, success), send)
         self.stages = (self.tracker, self.windows, self.groups, self.zones, self.outbox)
 

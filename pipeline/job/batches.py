@@ -8,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
+from pipeline.core.model.alerts import Alert
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.record import Record
 
@@ -28,7 +29,7 @@ def emit(step: str, records: Iterable[Record]) -> Iterator[Any]:
     while batch := list(islice(records, BATCH_SIZE)):
         kinds = Counter(map(type, batch))
         for kind, number in kinds.items():
-            count(f"{step}_{kind.__name__.lower()}", number)
+            count(f"{step}_{(Alert if issubclass(kind, Alert) else kind).__name__.lower()}", number)
         if DeadLetter in kinds:
             yield beam.pvalue.TaggedOutput(DEAD, [each for each in batch if isinstance(each, DeadLetter)])
             batch = [each for each in batch if not isinstance(each, DeadLetter)]

@@ -7,8 +7,7 @@ from typing import Any
 import apache_beam as beam
 
 from pipeline import steps
-from pipeline.core.alerts.groups import GroupAlerts
-from pipeline.core.alerts.zones import ZoneAlerts
+from pipeline.core.alerts.machines import GroupAlerts, ZoneAlerts
 from pipeline.core.config.schema import Rules
 from pipeline.core.deliver.outbox import Outbox
 from pipeline.core.model.fleet import Fleet
@@ -39,6 +38,7 @@ class Job:
 def build(pipeline: beam.Pipeline, job: Job) -> None:
     rules, clock = job.rules, job.clock
     tracker = Stateful(Tracker(rules), clock, partial(_ask_fleet, job.fleet, rules))
+    routes = partial(_ask_settings, job.settings)
     outbox = Stateful(
         Outbox(rules.timing, job.success), clock, partial(_ask_sender, job.sender), punctual=True
     )
@@ -49,9 +49,9 @@ def build(pipeline: beam.Pipeline, job: Job) -> None:
     listed = parsed[COVERAGE] | "List notices" >> _par_do(ListNotices(job.fleet, rules))
     tracked = {"logged": logged[MAIN], "listed": listed[MAIN]} | "Track VMs" >> tracker
     windows = tracked[MAIN] | "Count per zone" >> CountPerZone(rules.timing)
-    grouped = {"tracked": tracked[MAIN]} | "Watch groups" >> Stateful(GroupAlerts(rules), clock)
+    grouped = {"tracked": tracked[MAIN]} | "Watch groups" >> Stateful(GroupAlerts(rules), clock, routes)
     watched = {"tracked": tracked[MAIN], "grouped": grouped[MAIN]} | "Watch zones" >> Stateful(
-        ZoneAlerts(rules), clock
+        ZoneAlerts(rules), clock, routes
     )
     alerts = (grouped[MAIN], watched[MAIN]) | "Gather alerts" >> beam.Flatten()
     routed = alerts | "Route alerts" >> _par_do(RouteAlerts(job.settings))
@@ -73,6 +73,10 @@ def _par_do(step: beam.DoFn, *other_outputs: str) -> Any:
 
 def _ask_fleet(fleet: PerProcess[Fleet], rules: Rules, question: Any) -> Any:
     return steps.ask_fleet(fleet.get(), rules, question)
+
+
+def _ask_settings(settings: PerProcess[SettingsWatcher], question: Any) -> Any:
+    return steps.ask_settings(settings.get(), question)
 
 
 def _ask_sender(sender: PerProcess[Sends], question: Any) -> Any:

@@ -16,7 +16,7 @@ from apache_beam.utils.timestamp import Timestamp
 from pipeline.core.model.dead_letters import DeadLetter, undecodable_letter
 from pipeline.core.model.record import Record
 from pipeline.core.state.driver import Answer, Driver
-from pipeline.core.state.machine import Machine
+from pipeline.core.state.machine import Machine, decode_input
 from pipeline.job.batches import DEAD, MAIN, Batch, count, emit
 from pipeline.job.clock import JobClock, as_datetime
 from pipeline.job.journal import Journal
@@ -71,7 +71,7 @@ def unpack(packed: bytes, machine: Machine) -> Iterator[Record]:
         return
     for item in items:
         try:
-            yield msgspec.msgpack.decode(item, type=machine.inputs)
+            yield decode_input(machine, item)
         except (msgspec.DecodeError, UnicodeError) as error:
             yield undecodable_letter(machine.name, "a shuffled item", error, bytes(item))
 

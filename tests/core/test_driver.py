@@ -3,7 +3,7 @@
 import pytest
 
 from pipeline import steps
-from pipeline.core.alerts import storms
+from pipeline.core.alerts.kinds import incident
 from pipeline.core.deliver import outbox
 from pipeline.core.state.driver import RETRY_DELAYS
 from pipeline.core.track import tracker
@@ -32,7 +32,7 @@ def states(played):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(tracker.Tracker, "_is_new"), (storms.Storms, "_store"), (outbox.Outbox, "_remember")],
+    [(tracker.Tracker, "_is_new"), (incident.Incidents, "_admit"), (outbox.Outbox, "_remember")],
 )
 @pytest.mark.parametrize("during", ["the failure", "the restart"])
 def test_a_fault_in_any_machine_loses_no_message(monkeypatch, owner, name, during):

@@ -50,20 +50,24 @@ class Match(Section, frozen=True):
         severity: Severity,
         planned: bool = False,
     ) -> bool:
+        return self.takes_alert(kinds, severity, planned) and self.takes_vm(vm, policy, mig)
+
+    def takes_alert(self, kinds: tuple[str, ...], severity: Severity, planned: bool) -> bool:
         return (
             (self.kind is None or _fits_any(self.kind, kinds))
             and (self.severity is None or _fits(self.severity, severity))
             and (self.planned is None or self.planned == planned)
-            and self.takes_vm(vm, policy, mig)
         )
 
     def takes_vm(self, vm: Vm, policy: Policy | None, mig: str | None) -> bool:
-        """Like `takes`, but ignores the keys that describe an alert: kind, severity and planned."""
-        labels = policy.labels if policy else {}
+        """Like `takes`, but ignores the keys that describe an alert."""
+        group = policy.group.name if policy and policy.group else None
+        return self.takes_labelled(vm, policy.labels if policy else {}, group, mig)
+
+    def takes_labelled(self, vm: Vm, labels: dict[str, str], group: str | None, mig: str | None) -> bool:
         for key, globs in self.labels.items():
             if not _fits(globs, labels.get(key) if key in labels else labels.get(key.lower())):
                 return False
-        group = policy.group.name if policy and policy.group else None
         return (
             (self.project is None or _fits(self.project, vm.project))
             and (self.zone is None or _fits(self.zone, vm.zone))

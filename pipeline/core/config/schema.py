@@ -13,13 +13,10 @@ from pipeline.core.config.receivers import CONSOLE, ConsoleReceiver, HttpUrl, Re
 from pipeline.core.model.events import Event, Severity
 from pipeline.core.model.messages import AlertKind
 
-# Looser than Slack's ids, so that a host never refuses a config that it once ran with. `check` is stricter.
-Mention = Annotated[
-    str,
-    Meta(
-        pattern=r"\A(@(here|channel)|<!(here|channel)>|@?[UWS][A-Z0-9]+|<@[UW][A-Z0-9]+>|<!subteam\^S[A-Z0-9]+>)\Z"
-    ),
-]
+_SLACK_ID = "[A-Z0-9]{8,20}"
+_MENTION = re.compile(
+    rf"@(here|channel)|<!(here|channel)>|@?[UWS]{_SLACK_ID}|<@[UW]{_SLACK_ID}>|<!subteam\^S{_SLACK_ID}>"
+)
 Threshold = Annotated[int, Meta(ge=2)]
 BY_MIG = "gce:mig"  # as a group rule's `by`, it stands for the VM's MIG
 
@@ -120,7 +117,14 @@ class Route(Section, frozen=True):
     min_severity: Severity = Severity.INFO
     keep_going: bool = msgspec.field(default=False, name="continue")
     runbook: HttpUrl | None = None
-    mention: Mention | None = None
+    mention: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.mention is not None and not _MENTION.fullmatch(self.mention):
+            raise ValueError(
+                f"the mention {self.mention} would ping nobody;"
+                " give @here, @channel, or the id of the Slack user or group, such as U024BE7LH"
+            )
 
 
 class Silence(Section, frozen=True):

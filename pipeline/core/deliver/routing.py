@@ -8,10 +8,8 @@ from pipeline.core.config.matching import Match
 from pipeline.core.config.receivers import CONSOLE
 from pipeline.core.config.schema import Config, Route, Silence
 from pipeline.core.model.alerts import Alert, Member
-from pipeline.core.model.events import Severity, Vm, worst
-from pipeline.core.model.incidents import LocalSsd
+from pipeline.core.model.events import Severity, Vm
 from pipeline.core.model.messages import AlertKind, Delivery, Message, State
-from pipeline.core.model.policy import Group, Policy
 from pipeline.core.model.record import stable_id
 
 
@@ -33,7 +31,7 @@ class RoutedAlert:
     @property
     def mentions(self) -> tuple[str, ...]:
         """An ending calls nobody to the channel, unless there is data to restore."""
-        if self.state is State.RESOLVED and not any(map(_lost_data, self.members)):
+        if self.state is State.RESOLVED and not any(member.lost_data for member in self.members):
             return ()
         return tuple(dict.fromkeys(route.mention for route in self.routes.values() if route.mention))
 
@@ -44,35 +42,20 @@ class RoutedAlert:
 
     @property
     def severity(self) -> Severity:
-        if self.alert.planned and self.state is State.FIRING:
-            return worst(*map(_severity_in_progress, self.members))
-        return worst(*{member.severities[-1] for member in self.members})
+        return self.alert.severity(self.members, self.state is State.FIRING)
 
     @property
     def alarms(self) -> int:
-        """Grows each time things get worse, so that the receiver is notified and not just sent an edit."""
-        if not self.alert.updatable:
-            return 0
-        further_vms = len(self.members) if self.alert.kind is AlertKind.GROUP else 0
-        return sum(map(_alarms, self.members)) + further_vms
+        return self.alert.alarms(self.members)
 
     @property
     def fingerprint(self) -> str:
-        """Equal for two revisions of an alert when nothing has changed for this receiver."""
-        alert = self.alert
-        if alert.kind is AlertKind.DIGEST:
-            return alert.id
-        parts: list[object] = [
-            (m.vm.path, m.over, m.severity, m.incident and m.incident.revision, m.notice)
-            for m in self.members
-        ]
-        if alert.planned:
-            parts.append(self.state)
-        elif alert.group and alert.kind is AlertKind.GROUP:
-            parts.append(alert.group.vms)
-        elif alert.group and alert.group.others:
-            parts.append("not alone")
-        return stable_id(*parts)
+        return self.alert.fingerprint(self.members, self.state is State.FIRING)
+
+
+def routing_version(config: Config) -> str:
+    """Changes when an alert might go to someone else."""
+    return stable_id(config.routes_in_force, config.fallback, *sorted(config.receivers))
 
 
 def copies(alert: Alert, config: Config) -> list[RoutedAlert]:
@@ -103,7 +86,7 @@ def copies(alert: Alert, config: Config) -> list[RoutedAlert]:
 
 def receivers_left_out(alert: Alert, routed: Iterable[RoutedAlert], config: Config) -> list[str]:
     """The receivers that get no copy of a resolution. Under an earlier config they may have got the alert."""
-    if not alert.updatable or alert.held_open or not all(member.over for member in alert.members):
+    if not alert.updatable or alert.firing:
         return []
     told = {copy.receiver for copy in routed if not copy.withheld}
     return [name for name in dict.fromkeys((*config.receivers, CONSOLE)) if name not in told]
@@ -126,9 +109,10 @@ def routes_for(member: Member, kind: AlertKind, severity: Severity, config: Conf
         yield Route(receivers=config.fallback)
 
 
-def silence_for(member: Member, kind: AlertKind, config: Config, now: datetime) -> Silence | None:
+def silence_for(
+    member: Member, kind: AlertKind, config: Config, now: datetime, ended_at: datetime | None = None
+) -> Silence | None:
     """The one that lasts longest. What began and ended under a silence stays silent after it."""
-    ended_at = member.at if kind is AlertKind.DIGEST else member.incident and member.incident.ended_at
     applying = (
         each
         for each in config.silences
@@ -144,23 +128,26 @@ def still_silenced(message: Message, config: Config, now: datetime) -> datetime 
     ends: list[datetime] = []
     for each in message.vms:
         vm = Vm(each.project_id, each.zone or message.zone, each.instance_name)
-        policy = Policy(labels=each.labels, group=Group(each.group, by="") if each.group else None)
-        facts = (vm, policy, each.mig, (message.kind, each.cause), message.severity, each.planned)
-        ends += (silence.until for silence in active if silence.match.takes(*facts))
+        ends += (
+            silence.until
+            for silence in active
+            if silence.match.takes_alert((message.kind, each.cause), message.severity, each.planned)
+            and silence.match.takes_labelled(vm, each.labels, each.group, each.mig)
+        )
     return max(ends, default=None)
 
 
 def _routed_alike(alert: Alert, config: Config) -> Iterable[tuple[Silence | None, list[Member]]]:
     """Puts together the members that no route can tell apart, so that thousands are routed as a few."""
     if len(alert.members) == 1:
-        return [(silence_for(alert.members[0], alert.kind, config, alert.created_at), list(alert.members))]
+        return [(_silence(alert.members[0], alert, config), list(alert.members))]
     matches = [route.match for route in config.routes_in_force]
     by_name = any(match.name is not None for match in matches)
     by_vm = any(match != Match() for match in matches)
     labels = list({spelling for match in matches for key in match.labels for spelling in (key, key.lower())})
     found: dict[object, tuple[Silence | None, list[Member]]] = {}
     for member in alert.members:
-        silence = silence_for(member, alert.kind, config, alert.created_at) if config.silences else None
+        silence = _silence(member, alert, config)
         key: tuple[object, ...] = (id(silence), member.severities)
         if by_vm:
             vm, policy = member.vm, member.policy
@@ -172,6 +159,12 @@ def _routed_alike(alert: Alert, config: Config) -> Iterable[tuple[Silence | None
         else:
             found[key] = (silence, [member])
     return found.values()
+
+
+def _silence(member: Member, alert: Alert, config: Config) -> Silence | None:
+    if not config.silences:
+        return None
+    return silence_for(member, alert.kind, config, alert.created_at, alert.ended_at(member))
 
 
 def _why_withheld(silence: Silence | None, receiver: str | None) -> Delivery | None:
@@ -192,25 +185,9 @@ def _follows_progress(receiver: str | None, member: Member, alert: Alert, config
     return receiver is None or any(receiver in route.receivers for route in routes)
 
 
-def _severity_in_progress(member: Member) -> Severity:
-    """A VM that was overdue and is back must not make every later report of progress critical."""
-    settled = member.over and member.severity is Severity.CRITICAL and not _lost_data(member)
-    return Severity.WARNING if settled else member.severity
-
-
 def _covers(silence: Silence, start: datetime, end: datetime) -> bool:
     return (silence.starts or start) <= start and end < silence.until
 
 
 def _takes(match: Match, member: Member, kind: AlertKind, severity: Severity) -> bool:
     return match.takes(member.vm, member.policy, member.mig, (kind, member.cause), severity, member.planned)
-
-
-def _lost_data(member: Member) -> bool:
-    return bool(member.incident and member.incident.local_ssd is LocalSsd.LOST)
-
-
-def _alarms(member: Member) -> int:
-    if not (incident := member.incident):
-        return member.moves
-    return incident.was_overdue + (incident.deadline is None) + _lost_data(member)

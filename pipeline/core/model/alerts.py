@@ -1,15 +1,15 @@
 """An alert before routing: every VM that it is about, whoever owns them."""
 
-from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Sequence
+from datetime import datetime
+from typing import ClassVar
 
-from pipeline.core.model.events import Event, Notice, Severity, Vm
-from pipeline.core.model.incidents import EndReason, Incident
+from pipeline.core.model.events import Event, Notice, Severity, Vm, worst
+from pipeline.core.model.incidents import EndReason, Incident, LocalSsd
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.policy import Policy
-from pipeline.core.model.record import Record
-from pipeline.core.rules.overlap import Window
+from pipeline.core.model.record import Record, stable_id
 
 
 class Member(Record, frozen=True):
@@ -42,6 +42,17 @@ class Member(Record, frozen=True):
     def planned(self) -> bool:
         return bool(self.incident and self.incident.planned)
 
+    @property
+    def lost_data(self) -> bool:
+        return bool(self.incident and self.incident.local_ssd is LocalSsd.LOST)
+
+    @property
+    def alarms(self) -> int:
+        """How many turns for the worse it has taken."""
+        if not self.incident:
+            return self.moves
+        return self.incident.was_overdue + (self.incident.deadline is None) + self.lost_data
+
 
 class GroupDown(Record, frozen=True):
     """How much of a VM's group is down, in all its zones."""
@@ -53,22 +64,52 @@ class GroupDown(Record, frozen=True):
     critical_at: int | None = None  # set in the group's own alert
 
 
-class Alert(Record, frozen=True, tag="alert"):
+class Alert(Record, frozen=True):
+    """One revision of an alert. Each kind adds its own fields, and overrides what differs for it.
+
+    The methods take `members` because a receiver is sent only the VMs that are routed to it.
+    """
+
+    kind: ClassVar[AlertKind]  # as it is published
+    template: ClassVar[str]  # its file in templates/text
+    updatable: ClassVar[bool] = True  # False: it is sent once, and never resolved
+    planned: ClassVar[bool] = False
+
     id: str
-    revision: int
-    kind: AlertKind
     zone: str
-    created_at: datetime
     members: tuple[Member, ...]
-    updatable: bool = True
-    group_down: int = 0  # an incident's: how many VMs of its MIG are down in this zone
-    group: GroupDown | None = None  # a group's, or that of an incident in a group
-    catch_up: bool = False  # a storm's: it was over before the job heard of it
-    period: tuple[datetime, datetime] | None = None  # a digest's
-    planned: bool = False  # a storm's: it is of planned stops
-    to_come: int = 0  # how many more VMs have a notice of a planned stop
-    held_open: bool = False  # it fires even if all its members are over, since more are expected
-    meanwhile: tuple[Member, ...] = ()  # a reminder's: the notice's other VMs whose windows overlap these
+    created_at: datetime
+    revision: int = 0  # set as it is published
+
+    @property
+    def held_open(self) -> bool:
+        """Whether it fires although all its members are over, since more are expected."""
+        return False
+
+    @property
+    def firing(self) -> bool:
+        return self.held_open or not all(member.over for member in self.members)
+
+    def severity(self, members: Sequence[Member], firing: bool) -> Severity:
+        return worst(*{member.severity for member in members})
+
+    def alarms(self, members: Sequence[Member]) -> int:
+        """Grows each time things get worse, so that the receiver is notified and not just sent an edit."""
+        return sum(member.alarms for member in members) if self.updatable else 0
+
+    def fingerprint(self, members: Sequence[Member], firing: bool) -> str:
+        """Equal for two revisions when nothing has changed for the receiver of these members."""
+        each = (
+            (m.vm.path, m.over, m.severity, m.incident and m.incident.revision, m.notice) for m in members
+        )
+        return stable_id(*each, *self.other_news(firing))
+
+    def other_news(self, firing: bool) -> tuple[object, ...]:
+        """What is worth a message when it changes, even if no member has."""
+        return ()
+
+    def ended_at(self, member: Member) -> datetime | None:
+        return member.incident.ended_at if member.incident else None
 
 
 def event_member(event: Event, severity: Severity) -> Member:
@@ -104,19 +145,9 @@ def without_merged(members: Sequence[Member]) -> list[Member]:
     return kept or list(members)
 
 
-def standing_windows(members: Iterable[Member]) -> list[Window]:
-    notices = (member.notice for member in members if member.notice and not member.over)
-    return [(each.window_start, each.window_end) for each in notices if each.window_start and each.window_end]
-
-
 def raised(had: tuple[Severity, ...], severity: Severity) -> tuple[Severity, ...]:
     """Adds a severity if it is worse than all so far."""
     return had if had and had[-1].rank >= severity.rank else (*had, severity)
-
-
-def look_again(since: datetime, now: datetime) -> datetime:
-    """When to see if a silence or route has changed for a standing alert. Less often as it ages."""
-    return now + max(timedelta(minutes=5), (now - since) / 10)
 
 
 def next_revision(previous: int, now: datetime) -> int:

@@ -98,7 +98,7 @@ class Message(Record, frozen=True, tag="message"):
     vm_count: int = 0
     instance_names: tuple[str, ...] = ()  # the first 10,000
     vms: tuple[AffectedVm, ...] = ()  # the first 500, those that need a person first
-    mentions: tuple[str, ...] = ()  # from routes; see config.Mention
+    mentions: tuple[str, ...] = ()  # from routes
     simulated: bool = False
     withheld: Delivery | None = None  # silenced or unrouted: a row only
     silenced_until: datetime | None = None  # set if it is to be sent then, should it still be firing

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from itertools import accumulate
 
+from pipeline.core.model.alerts import Member
+
 Window = tuple[datetime, datetime]
 
 
@@ -32,6 +34,11 @@ class OpenWindows:
 
     def first_reaching(self, count: int) -> datetime | None:
         return next((time for time, n in zip(self._times, self._counts, strict=True) if n >= count), None)
+
+
+def standing_windows(members: Iterable[Member]) -> list[Window]:
+    notices = (member.notice for member in members if member.notice and not member.over)
+    return [(each.window_start, each.window_end) for each in notices if each.window_start and each.window_end]
 
 
 def most_at_once(windows: Iterable[Window]) -> int:

@@ -14,7 +14,7 @@ import msgspec
 
 from pipeline.core.model.dead_letters import bug_letter
 from pipeline.core.model.record import Record, stable_id
-from pipeline.core.state.machine import Machine, Question, Steps
+from pipeline.core.state.machine import Machine, Question, Steps, decode_input
 from pipeline.core.state.memory import Cell, Memory
 
 RETRY_DELAYS = (timedelta(seconds=1), timedelta(seconds=15), timedelta(minutes=2))
@@ -89,7 +89,7 @@ class Driver:
         if retry.item is None:
             return []
         try:
-            item = msgspec.msgpack.decode(retry.item, type=self.machine.inputs)
+            item = decode_input(self.machine, retry.item)
         except msgspec.DecodeError as error:
             return self._letters(error, retry, len(RETRY_DELAYS))
         return self.receive(item, now, retry.failures)

@@ -10,8 +10,11 @@ from collections.abc import Generator
 from datetime import datetime, timedelta
 from typing import Any, ClassVar, Protocol
 
+import msgspec
+
 from pipeline.core.model.record import Record
 from pipeline.core.state.memory import Memory
+from pipeline.core.state.upgrade import upgrade_input
 
 Steps = Generator[Record, Any, None]
 
@@ -26,7 +29,7 @@ class Question(Record, frozen=True):
 class ReadUpTo(Question, frozen=True):
     """Asked before concluding anything from silence: up to when have this project's entries been read?
 
-    The answer is None from a host that wakes a record only once its input has been read that far.
+    The answer is None from a runner that wakes a record only once its input has been read that far.
     """
 
     project: str
@@ -58,13 +61,22 @@ class Machine(Protocol):
         yield from ()
 
     def caught_up(self, memory: Memory, now: datetime) -> Steps:
-        """The host has read its whole backlog, so nothing need wait any longer for the rest of one."""
+        """The runner has read its whole backlog, so nothing need wait any longer for the rest of one."""
         yield from ()
 
     def pending(self, memory: Memory) -> Steps:
-        """The input has ended. Gives what only waits for its turn, and draws no conclusion from silence."""
+        """The input has ended. Flushes pending output. Does not fire deadlines."""
         yield from ()
 
     def drain(self, memory: Memory, now: datetime) -> Steps:
         """The job is stopping for good."""
         yield from ()
+
+
+def decode_input(machine: Machine, data: bytes | msgspec.Raw) -> Any:
+    """Raises `msgspec.DecodeError` for an item that this release cannot read."""
+    try:
+        return msgspec.msgpack.decode(data, type=machine.inputs)
+    except msgspec.ValidationError:
+        upgraded = upgrade_input(machine.name, msgspec.msgpack.decode(data))
+        return msgspec.msgpack.decode(msgspec.msgpack.encode(upgraded), type=machine.inputs)

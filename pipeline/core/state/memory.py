@@ -39,6 +39,11 @@ class Memory:
         """Sorted by name, so that no result depends on the order in which state was stored."""
         return sorted(self._children.get((kind.stored_as, parent), {}).items())
 
+    def every(self, kind: type[R]) -> list[tuple[str, R]]:
+        """Like `all`, whatever the parent."""
+        filed = (each for (tag, _), each in self._children.items() if tag == kind.stored_as)
+        return sorted(item for each in filed for item in each.items())
+
     def count(self, kind: type[Record], parent: str = "") -> int:
         return len(self._children.get((kind.stored_as, parent), ()))
 

@@ -1,4 +1,4 @@
-"""How both hosts store a machine's records: as MessagePack, under each record's `stored_as`."""
+"""How both runners store a machine's records: as MessagePack, under each record's `stored_as`."""
 
 from datetime import datetime
 
@@ -8,6 +8,7 @@ from pipeline.core.model.record import Record
 from pipeline.core.state.driver import Retry
 from pipeline.core.state.machine import Machine
 from pipeline.core.state.memory import Address, Memory
+from pipeline.core.state.upgrade import OBSOLETE, UPGRADES, Stored
 
 VERSION = 1
 
@@ -35,9 +36,13 @@ def stored_types(machine: Machine) -> dict[str, type[Record]]:
 
 def restore(memory: Memory, change: Change, types: dict[str, type[Record]]) -> None:
     """Raises `msgspec.DecodeError` for a record that this release cannot read."""
-    if change.wake is None:
+    if change.wake is None or change.kind in OBSOLETE:
         return
     if change.kind not in types:
         raise msgspec.DecodeError(f"no record is stored as {change.kind[:40]!r}")
-    record = msgspec.msgpack.decode(change.record, type=types[change.kind])
-    memory.put(change.name, record, change.wake, change.parent)
+    data, parent = bytes(change.record), change.parent
+    if upgrade := UPGRADES.get(change.kind):
+        old = Stored(change.name, parent, msgspec.msgpack.decode(data, type=dict))
+        upgrade(old)
+        data, parent = _encode(old.fields), old.parent
+    memory.put(change.name, msgspec.msgpack.decode(data, type=types[change.kind]), change.wake, parent)

@@ -18,7 +18,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Rules
-from pipeline.core.model.events import Event, Vm
+from pipeline.core.model.events import Event
 from pipeline.core.model.incidents import Incident
 from pipeline.core.model.kinds import FAILURES
 from pipeline.core.model.policy import Policy
@@ -27,7 +27,7 @@ from pipeline.core.state.machine import INSTANT
 from pipeline.core.state.memory import Memory
 from pipeline.core.track.repeats import last_relevant
 from pipeline.core.track.transitions import Check, after_silence, incident_id
-from pipeline.core.track.verdicts import Bookmark, HostErrors, Position, in_order, read_events
+from pipeline.core.track.verdicts import Bookmark, Position, in_order, read_events
 
 LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 _PAGE_SIZE = 10
@@ -54,8 +54,6 @@ class VmHistory(HistoryPage, frozen=True):
     release_by: datetime | None = None  # set while a backlog holds the verdict back
     # Whether some events wait for the backlog too.
     has_unpublished: bool = field(default=False, name="has_old_news")
-    # Only version 1 wrote these: the host errors whose events were gone. They move to `start`.
-    earlier_errors: tuple[tuple[datetime, Vm], ...] = ()
 
 
 def with_quiet_event(head: VmHistory, event: Event) -> VmHistory | None:
@@ -100,9 +98,6 @@ class History:
 
     def __init__(self, memory: Memory, path: str, head: VmHistory, rules: Rules, now: datetime) -> None:
         self.memory, self.path, self.head, self._rules, self._now = memory, path, head, rules, now
-        if head.earlier_errors:
-            errors = tuple(HostErrors(at, vm.id) for at, vm in head.earlier_errors)
-            self.update(start=Bookmark(host_errors=errors), earlier_errors=())
 
     def update(self, **changes: Any) -> None:
         self.head = replace(self.head, **changes)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pipeline.core.config.schema import Rules
 from pipeline.core.model.events import Event, Notice, Vm
+from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.incidents import Incident
 from pipeline.core.model.kinds import FAILURES, Kind
 from pipeline.core.model.record import Record
@@ -25,6 +26,7 @@ from pipeline.core.track.transitions import (
     after_event,
     after_silence,
     join,
+    next_turn,
     open_incident,
     same_vm,
 )
@@ -82,6 +84,15 @@ def incidents_of(
     """For a whole history at once. `events` are in order, and `checks` are by deadline."""
     settled, end = read_events(Bookmark(), events, checks.get, rules)
     return [*settled, after_silence(end.state, now, checks.get, rules).incident] if end.state else settled
+
+
+def foresee(events: Sequence[Event], rules: Rules) -> tuple[Incident, Incident]:
+    """The incident that these events open: as it opens, and when it is found still off at its deadline."""
+    [opened] = incidents_of(events, {}, events[-1].time, rules)
+    if not opened.deadline:
+        return opened, opened
+    due = next_turn(opened, rules)
+    return opened, incidents_of(events, {opened.deadline: Check(due, VmStatus("TERMINATED"))}, due, rules)[0]
 
 
 def _standing(announced: Event | None, failure: Event, rules: Rules) -> Notice | None:

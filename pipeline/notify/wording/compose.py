@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from pipeline.core.config.schema import Config
 from pipeline.core.deliver.routing import RoutedAlert, copies, receivers_left_out
 from pipeline.core.model.alerts import Alert, Member
-from pipeline.core.model.messages import AffectedVm, AlertKind, Link, Message, State, Step, Wording
+from pipeline.core.model.messages import AffectedVm, Link, Message, State, Step, Wording
 from pipeline.core.text import first_few, one_line
 from pipeline.notify.wording.facts import facts_of
 from pipeline.notify.wording.links import vm_links, zone_links
@@ -64,20 +64,12 @@ def compose(copy: RoutedAlert, templates: Templates, config: Config) -> Message:
     alert, vms = copy.alert, by_urgency(copy.members)
     links = vm_links(vms[0]) if len(vms) == 1 else zone_links(vms[0])
     links += [Link("Runbook", url) for url in copy.runbooks[:_MAX_RUNBOOKS]]
-    name = _template_for(alert)
+    name = f"text/{alert.template}.j2"
     text = templates.render(name, **_on_one_line(facts_of(copy, vms, config)))
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if not lines:
         raise TemplateError(name, "it gives no text")
     return _message(copy, vms, lines, links)
-
-
-def _template_for(alert: Alert) -> str:
-    if alert.planned:
-        return "text/planned.j2"
-    if alert.kind is AlertKind.NOTICE and not alert.members[0].notice:
-        return "text/event.j2"
-    return f"text/{alert.kind}.j2"
 
 
 def _message(

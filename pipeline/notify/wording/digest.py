@@ -5,7 +5,9 @@ from datetime import datetime
 
 from pipeline.core.commands import start_commands
 from pipeline.core.model.alerts import Member
+from pipeline.core.model.incidents import Expects
 from pipeline.core.model.kinds import Kind
+from pipeline.core.rules.restart import who_restarts
 from pipeline.notify.wording.phrases import MAX_NAMES, Facts, Phrases, by_urgency, targets
 
 
@@ -14,7 +16,7 @@ def digest_facts(members: Sequence[Member], period: tuple[datetime, datetime], s
     left_off, deleted, unknown = [], [], 0
     for member in {each.vm.path: each for each in preemptions}.values():
         policy = member.policy
-        if member.followed_by is Kind.STARTED or (policy and policy.mig and policy.mig.repairs):
+        if member.followed_by is Kind.STARTED or (policy and who_restarts(policy) is Expects.MIG_REPAIR):
             continue
         if member.followed_by is Kind.DELETED or (policy and policy.deleted_when_preempted):
             deleted.append(member)

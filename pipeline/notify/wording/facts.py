@@ -3,12 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+import msgspec
+
+from pipeline.core.alerts.kinds.digest import DigestAlert
+from pipeline.core.alerts.kinds.event import EventAlert
+from pipeline.core.alerts.kinds.group import GroupAlert
+from pipeline.core.alerts.kinds.incident import IncidentAlert
+from pipeline.core.alerts.kinds.notice import NoticeAlert
+from pipeline.core.alerts.kinds.planned import PlannedAlert
+from pipeline.core.alerts.kinds.reminder import ReminderAlert
+from pipeline.core.alerts.kinds.storm import StormAlert
 from pipeline.core.commands import inspect_commands, start_commands
 from pipeline.core.config.schema import Config
 from pipeline.core.deliver.routing import RoutedAlert
-from pipeline.core.model.alerts import GroupDown, Member
+from pipeline.core.model.alerts import Alert, GroupDown, Member
 from pipeline.core.model.kinds import Kind
-from pipeline.core.model.messages import AlertKind, State
+from pipeline.core.model.messages import State
+from pipeline.core.rules.groups import group_id
+from pipeline.core.rules.local_ssd import holds_data
 from pipeline.core.text import first_few
 from pipeline.notify.wording.digest import digest_facts
 from pipeline.notify.wording.notice import notice_facts
@@ -34,24 +46,28 @@ def facts_of(copy: RoutedAlert, vms: Sequence[Member], config: Config) -> Facts:
         "causes": {kind.value: count for kind, count in Counter(m.cause for m in copy.members).items()},
         "detail": vms[0].detail,
     }
-    if alert.kind is AlertKind.INCIDENT:
-        facts |= {
-            "group_down": alert.group_down,
-            "repeat_window": span(config.timing.repeat_window),
-            "service": _service(vms[0], alert.group),
-            "may_discard": not (alert.group and alert.group.others),
-        }
-    elif alert.kind in (AlertKind.STORM, AlertKind.GROUP):
-        facts |= storm_facts(copy, vms, say) | {"service": _service(vms[0], alert.group)}
-    elif alert.period:
-        facts |= digest_facts(copy.members, alert.period, say)
-    elif vms[0].notice:
-        facts |= notice_facts(alert, vms, say)
-    elif alert.kind is AlertKind.NOTICE:
-        facts |= _one_off_facts(vms[0])
-    else:
-        facts |= {"inspect": inspect_commands(targets(vms))}
-    return facts
+    match alert:
+        case IncidentAlert():
+            return facts | {
+                "group_down": alert.down_in_mig,
+                "repeat_window": span(config.timing.repeat_window),
+                "service": _service(vms[0], alert.group),
+                "may_discard": alert.may_discard,
+                "nothing_to_do": alert.nothing_to_do,
+            }
+        case GroupAlert():
+            return facts | storm_facts(copy, vms, say) | {"service": _service(vms[0], alert.group)}
+        case StormAlert() | PlannedAlert():
+            return facts | storm_facts(copy, vms, say) | {"service": None}
+        case DigestAlert():
+            return facts | digest_facts(copy.members, alert.period, say)
+        case NoticeAlert() | ReminderAlert():
+            return facts | notice_facts(alert, vms, say)
+        case EventAlert():
+            return facts | _one_off_facts(vms[0])
+    # A kind that needs no phrases of its own gets its record's fields.
+    own = {key: getattr(alert, key) for key in alert.__struct_fields__ if key not in Alert.__struct_fields__}
+    return facts | {"inspect": inspect_commands(targets(vms))} | dict(msgspec.to_builtins(own))
 
 
 def _one_off_facts(member: Member) -> Facts:
@@ -59,7 +75,7 @@ def _one_off_facts(member: Member) -> Facts:
     deleted = member.cause is Kind.PREEMPTED and policy and policy.deleted_when_preempted
     return {
         "what": member.cause.label,
-        "keeps_data": bool(policy and policy.local_ssds and not policy.scratch_ssd),
+        "keeps_data": bool(policy and holds_data(policy)),
         "inspect": inspect_commands(targets([member])),
         "start": [] if deleted else start_commands(targets([member])),
     }
@@ -85,17 +101,24 @@ def _service(member: Member, down: GroupDown | None) -> Facts | None:
 
 def _groups(vms: Sequence[Member]) -> list[Facts]:
     """The worst hit first. A MIG that is known only from a repair entry counts as a group too."""
-    sizes: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    members: defaultdict[str | None, list[Member]] = defaultdict(list)
     for member in vms:
-        policy = member.policy
-        if policy and policy.group:
-            sizes[member.vm.project, policy.group.name].append(policy.group.size or 0)
-        elif member.mig:
-            sizes[member.vm.project, member.mig].append((policy and policy.mig and policy.mig.size) or 0)
+        members[group_id(member.vm, member.policy, member.mig)].append(member)
+    members.pop(None, None)
     found = []
-    namesakes = Counter(name for _, name in sizes)
-    for (project, name), each in sorted(sizes.items()):
-        label = f"{project}/{name}" if namesakes[name] > 1 else name
-        found.append((label, len(each), max(each) if max(each) >= len(each) else None))
+    namesakes = Counter(_group_name(each[0]) for each in members.values())
+    for each in sorted(members.values(), key=lambda each: (each[0].vm.project, _group_name(each[0]))):
+        name, size = _group_name(each[0]), max(map(_group_size, each))
+        label = f"{each[0].vm.project}/{name}" if namesakes[name] > 1 else name
+        found.append((label, len(each), size if size >= len(each) else None))
     found.sort(key=lambda each: (-(each[1] / each[2] if each[2] else 0), -each[1]))
     return [{"name": name, "vms": count, "size": size} for name, count, size in found[:MAX_GROUPS]]
+
+
+def _group_name(member: Member) -> str:
+    return member.policy.group.name if member.policy and member.policy.group else member.mig or ""
+
+
+def _group_size(member: Member) -> int:
+    group = member.policy and (member.policy.group or member.policy.mig)
+    return (group and group.size) or 0

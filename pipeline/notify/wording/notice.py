@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from datetime import datetime
 from operator import itemgetter
 
+from pipeline.core.alerts.kinds.reminder import ReminderAlert
 from pipeline.core.commands import drain_commands, early_maintenance_commands, resume_commands
-from pipeline.core.model.alerts import Alert, Member, standing_windows
-from pipeline.core.model.events import ONGOING, PENDING, Notice
+from pipeline.core.model.alerts import Alert, Member
+from pipeline.core.model.events import ONGOING, PENDING
 from pipeline.core.model.policy import Policy
-from pipeline.core.rules.overlap import most_at_once, overlaps_most
+from pipeline.core.rules.local_ssd import holds_data, needs_backup
+from pipeline.core.rules.overlap import most_at_once, overlaps_most, standing_windows
+from pipeline.core.rules.restart import stays_off, stops_for_maintenance
 from pipeline.core.text import first_few
 from pipeline.notify.wording.phrases import Facts, Phrases, span, targets
 
@@ -35,10 +38,11 @@ def notice_facts(alert: Alert, vms: Sequence[Member], say: Phrases) -> Facts:
         "unscheduled": any(notice.type == "UNSCHEDULED" for _, notice in standing),
         "reasons": first_few(sorted({reason for _, notice in standing for reason in notice.reasons})),
         "stopping": len(stopping),
-        "stay_off": sum(not (p.automatic_restart or (p.mig and p.mig.repairs)) for p, _ in stopping),
-        "ssd_at_risk": sum(_risks_data(policy, notice) for policy, notice in stopping),
-        "ssd_in_place": sum(_holds_data(p) and not _risks_data(p, notice) for p, notice in stopping),
+        "stay_off": sum(stays_off(policy) for policy, _ in stopping),
+        "ssd_at_risk": sum(needs_backup(policy, notice) for policy, notice in stopping),
+        "ssd_in_place": sum(holds_data(p) and not needs_backup(p, notice) for p, notice in stopping),
         "unknown_policy": sum(member.policy is None for member, _ in standing),
+        "back_up_first": any(needs_backup(_policy(m), n) for m, n in movable if m in next_up),
         "drain": drain_commands(targets(next_up)),
         "perform": early_maintenance_commands(targets(next_up)),
         "resume": resume_commands(targets(next_up)),
@@ -47,7 +51,8 @@ def notice_facts(alert: Alert, vms: Sequence[Member], say: Phrases) -> Facts:
 
 def _overlap(alert: Alert, one: Member) -> Facts:
     """Counts all of the group's VMs, whoever hears of them."""
-    members = [member for member in (*alert.members, *alert.meanwhile) if not member.over]
+    meanwhile = alert.meanwhile if isinstance(alert, ReminderAlert) else ()
+    members = [member for member in (*alert.members, *meanwhile) if not member.over]
     group, at_once = _policy(one).group, most_at_once(standing_windows(members))
     stopped_at_once = most_at_once(standing_windows(filter(_stops, members)))
     critical = bool(group and group.critical_at and stopped_at_once >= group.critical_at)
@@ -71,17 +76,7 @@ def _policy(member: Member) -> Policy:
 
 
 def _stops(member: Member) -> bool:
-    return _policy(member).on_host_maintenance == "TERMINATE"
-
-
-def _holds_data(policy: Policy) -> bool:
-    return bool(policy.local_ssds) and not policy.scratch_ssd
-
-
-def _risks_data(policy: Policy, notice: Notice) -> bool:
-    """A restart in place may keep the disks, unless a MIG recreates the VM or its host is faulty."""
-    in_place = policy.restarts_in_place and not (policy.gpus or policy.mig or notice.repairs_hardware)
-    return _holds_data(policy) and not in_place
+    return stops_for_maintenance(_policy(member))
 
 
 def _window_end(start: datetime, end: datetime | None) -> str | None:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+from pipeline.core.alerts.kinds.planned import PlannedAlert
+from pipeline.core.alerts.kinds.storm import StormAlert
 from pipeline.core.commands import inspect_commands, resume_commands, start_commands
 from pipeline.core.deliver.routing import RoutedAlert
 from pipeline.core.model.alerts import Member
@@ -40,7 +42,7 @@ def storm_facts(copy: RoutedAlert, vms: Sequence[Member], say: Phrases) -> Facts
     ssd_lost = [m for m in copy.members if m.incident and m.incident.local_ssd is LocalSsd.LOST]
     return {
         "silenced": copy.silenced,
-        "catch_up": copy.alert.catch_up,
+        "catch_up": isinstance(copy.alert, StormAlert) and copy.alert.catch_up,
         "zone_total": len(everyone),
         "zone_vms": zone_vms if zone_vms >= len(everyone) else None,
         "down": len(stuck) + len(not_yet_due),
@@ -58,7 +60,7 @@ def storm_facts(copy: RoutedAlert, vms: Sequence[Member], say: Phrases) -> Facts
         "ssd_lost": say.listed(by_urgency(ssd_lost)),
         "unknown_policy": sum(member.policy is None for member in vms),
         "longest": format_duration(max(downtimes)) if any(downtimes) else None,
-        "to_come": copy.alert.to_come,
+        "to_come": copy.alert.to_come if isinstance(copy.alert, PlannedAlert) else 0,
         "now": say.clock(say.now),
         "start": start_commands(targets(to_start[:MAX_NAMES])),
         "start_stopped": start_commands(targets(stopped[:MAX_NAMES])),

@@ -6,6 +6,7 @@ from pipeline.core import commands
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.policy import Mig
 from pipeline.core.rules.platform import Platform
+from pipeline.core.rules.restart import stops_for_maintenance
 from pipeline.core.text import first_few
 from pipeline.core.times import format_duration
 from pipeline.notify.wording.phrases import Facts, Phrases, span
@@ -24,7 +25,7 @@ def vm_facts(member: Member, say: Phrases) -> Facts:
         "labels": policy.labels,
         "label_text": _label_text(policy.labels, say.label_keys),
         "policy_known": member.policy is not None,
-        "migrates": policy.on_host_maintenance != "TERMINATE",
+        "migrates": not stops_for_maintenance(policy),
         "automatic_restart": policy.automatic_restart,
         "spot": policy.spot,
         "local_ssds": policy.local_ssds,

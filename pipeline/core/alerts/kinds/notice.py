@@ -6,37 +6,49 @@
   or until the last VM is done.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import Any
 
 from msgspec.structs import replace
 
-from pipeline.core.alerts.updates import (
+from pipeline.core.alerts.kinds.reminder import (
+    ReminderAlert,
+    closeness,
+    covers_until,
+    next_reminder,
+    overlapping,
+)
+from pipeline.core.alerts.lifecycle import (
     LONGEST_WAIT,
+    Possible,
+    SharedHandler,
     UpdateTimer,
-    mark_sent,
-    next_routine_update,
-    schedule_update,
+    publish,
 )
 from pipeline.core.config.schema import Rules
-from pipeline.core.model.alerts import Alert, Member, event_member, next_revision, raised, standing_windows
-from pipeline.core.model.events import CANCELLED, PENDING, Event, Notice, Origin, Severity, Vm, region_of
+from pipeline.core.model.alerts import Alert, Member, event_member, raised
+from pipeline.core.model.events import CANCELLED, PENDING, Event, Notice, Origin, Severity, Vm
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record, stable_id
+from pipeline.core.rules.groups import regional_group_id
+from pipeline.core.rules.notices import stands_until
+from pipeline.core.rules.restart import stops_for_maintenance
 from pipeline.core.state.machine import BACKSTOP, ReadUpTo, Steps, ask_again_at
 from pipeline.core.state.memory import Memory
 from pipeline.core.times import period_of
 
 _DELETED, _PASSED = "DELETED", "PASSED"  # how a notice ends when Google does not end it
-_OVERRUN = timedelta(hours=1)  # how long after its window a notice waits for word that it is done
 _PROGRESS_WAIT = timedelta(days=1)
-_ENDED_COUNTS_FOR = timedelta(
-    days=60
-)  # how long an alert that goes on still counts a VM whose notice has ended
+# For how long an alert that goes on still counts a VM whose notice has ended.
+_ENDED_COUNTS_FOR = timedelta(days=60)
 _SAME_BATCH = timedelta(minutes=15)  # VMs in no group share an alert if their windows open this close
-_MAX_SEPARATE_REMINDERS = 2  # of one alert within LONGEST_WAIT; more than that are sent as one
+
+
+class NoticeAlert(Alert, frozen=True):
+    kind = AlertKind.NOTICE
+    template = "notice"
 
 
 class VmNotice(Record, frozen=True):
@@ -65,12 +77,6 @@ class SharedAlert(Record, frozen=True):
     opens: datetime | None = None  # a batch's first window
 
 
-class ZoneAlert(Record, frozen=True):
-    """No longer written, but state from version 1 may hold some. One is dropped when its alert ends."""
-
-    stored_as = "Branch"
-
-
 def listed_notice(vm: Vm, notice: Notice, now: datetime) -> Event:
     """A notice found on an instance, which may be older than the job."""
     event_id = stable_id(vm.path, vm.id, notice.status, notice.window_start, notice.window_end)
@@ -80,16 +86,17 @@ def listed_notice(vm: Vm, notice: Notice, now: datetime) -> Event:
 
 
 def notice_severity(event: Event, rules: Rules) -> Severity:
-    stops = (event.policy or event.vm.assumed_policy).on_host_maintenance == "TERMINATE"
+    stops = stops_for_maintenance(event.policy or event.vm.assumed_policy)
     unscheduled = event.notice and event.notice.type == "UNSCHEDULED"
     return rules.severity(
         event, Severity.WARNING if stops or unscheduled else Severity.INFO, AlertKind.NOTICE
     )
 
 
-@dataclass(frozen=True)
-class Notices:
-    rules: Rules
+class Notices(SharedHandler):
+    timer_kind = AlertKind.NOTICE
+    stores = (VmNotice, StandingVm, SharedAlert)
+    event_kinds = (Kind.UPCOMING_MAINTENANCE, Kind.DELETED)
 
     def receive(self, memory: Memory, event: Event, now: datetime) -> Steps:
         """Takes a notice, or the deletion of a VM, which ends its notice."""
@@ -104,7 +111,7 @@ class Notices:
             how = notice.status if notice.ended else _PASSED
             self._end(memory, replace(old, listed=False), how, event.time, now)
             earliest = self._when_to_send(memory, old.alert_id, now, notice if how == CANCELLED else None)
-            yield from self._update_when_due(memory, old.alert_id, now, earliest)
+            yield from self.changed(memory, old.alert_id, self.timer(memory, old.alert_id), now, earliest)
         elif old:
             self._store(memory, replace(old, member=replace(old.member, at=event.time), listed=False), now)
         else:
@@ -112,7 +119,39 @@ class Notices:
             keep = self.rules.timing.late_limit if event.notice else self.rules.timing.backlog_limit
             memory.put(event.vm.path, VmNotice(replace(member, over=True, policy=None)), now + keep)
 
-    def wake(self, memory: Memory, vm_notice: VmNotice, now: datetime) -> Steps:
+    def wake(self, memory: Memory, name: str, record: Any, now: datetime) -> Steps:
+        if isinstance(record, VmNotice):
+            yield from self._wake_notice(memory, record, now)
+        elif isinstance(record, UpdateTimer) and record.changed:
+            yield from self.update(memory, name, record, now)
+
+    def caught_up(self, memory: Memory, now: datetime) -> Steps:
+        for name, timer in self.timers(memory):
+            if timer.changed and not timer.sent_at:
+                yield from self.update(memory, name, timer, now)
+
+    def compose(self, memory: Memory, alert_id: str, timer: UpdateTimer, now: datetime) -> Alert | None:
+        members = tuple(each.member for _, each in memory.all(VmNotice, alert_id))
+        if not members:
+            return None
+        alert = NoticeAlert(alert_id, timer.zone or members[0].vm.zone, members, now)
+        return (
+            alert if timer.sent_at or alert.firing else None
+        )  # nobody need hear the end of what they never heard
+
+    def next_look(self, memory: Memory, alert: Alert) -> datetime:
+        return alert.created_at + BACKSTOP  # its reminders are routed afresh
+
+    def end(self, memory: Memory, alert_id: str, now: datetime) -> None:
+        super().end(memory, alert_id, now)
+        for name, _ in memory.all(SharedAlert, alert_id):
+            memory.drop(SharedAlert, name)
+
+    def possible(self, failure: Event) -> Iterable[Possible]:
+        notice = replace(failure, kind=Kind.UPCOMING_MAINTENANCE)
+        yield AlertKind.NOTICE, event_member(notice, notice_severity(notice, self.rules))
+
+    def _wake_notice(self, memory: Memory, vm_notice: VmNotice, now: datetime) -> Steps:
         member = vm_notice.member
         if member.over:
             if (
@@ -123,7 +162,7 @@ class Notices:
             return
         if now < self._expiry(member):
             self._store(memory, vm_notice, now)
-            yield self._reminder(memory, vm_notice, now)
+            yield from publish(memory, self._reminder(memory, vm_notice, now))
             return
         read_up_to = yield ReadUpTo(member.vm.project)
         if read_up_to and read_up_to < self._expiry(member):
@@ -133,20 +172,10 @@ class Notices:
             return
         self._end(memory, vm_notice, _PASSED, member.at, now)
         # The update is left to its timer, which wakes after the other VMs that share this window.
-        self._schedule(memory, vm_notice.alert_id, now, self._when_to_send(memory, vm_notice.alert_id, now))
-
-    def update(self, memory: Memory, alert_id: str, timer: UpdateTimer, now: datetime) -> Steps:
-        members = tuple(each.member for _, each in memory.all(VmNotice, alert_id))
-        over = all(member.over for member in members)
-        timer = replace(timer, zone=timer.zone or (members[0].vm.zone if members else ""))
-        revision = mark_sent(memory, alert_id, timer, now, now + BACKSTOP, firing=not over)
-        if over:
-            memory.drop(UpdateTimer, alert_id)
-            memory.drop(ZoneAlert, alert_id)
-            for name, _ in memory.all(SharedAlert, alert_id):
-                memory.drop(SharedAlert, name)
-        if members and (timer.sent_at or not over):
-            yield Alert(alert_id, revision, AlertKind.NOTICE, timer.zone, now, members)
+        alert_id = vm_notice.alert_id
+        self.schedule(
+            memory, alert_id, self.timer(memory, alert_id), now, self._when_to_send(memory, alert_id, now)
+        )
 
     def _announce(
         self,
@@ -158,7 +187,7 @@ class Notices:
         now: datetime,
     ) -> Steps:
         before = old.member.notice if old and not old.member.over else None
-        remind_at = self._next_reminder(notice, now)
+        remind_at = next_reminder(notice, now, self.rules.timing)
         if old and before:
             moves = old.member.moves + (before.window_start != notice.window_start)
             member = replace(member, severities=raised(old.member.severities, member.severity), moves=moves)
@@ -179,7 +208,7 @@ class Notices:
         if now - event.time > self.rules.timing.backlog_age:
             # In a backlog, the entry that completes it may be just behind.
             earliest = max(earliest, now + self.rules.timing.backlog_quiet)
-        yield from self._update_when_due(memory, alert_id, now, earliest)
+        yield from self.changed(memory, alert_id, self.timer(memory, alert_id), now, earliest)
 
     def _when_to_send(
         self, memory: Memory, alert_id: str, now: datetime, news: Notice | None = None
@@ -194,51 +223,30 @@ class Notices:
             return now + _PROGRESS_WAIT
         # Notices may trickle in for days, so they are batched. None waits over a quarter of its lead time.
         in_time = now + (news.window_start - now) / 4 if news.window_start else now + LONGEST_WAIT
-        return min(next_routine_update(timer, now, self.rules.timing), in_time)
+        return min(self.next_routine_update(timer, now), in_time)
 
     def _reminder(self, memory: Memory, first: VmNotice, now: datetime) -> Alert:
         notices = [each for _, each in memory.all(VmNotice, first.alert_id)]
         coming = [(each.remind_at, each) for each in notices if each.remind_at]
-        # Reminders that are due close together are sent as one. If that would still make too many,
-        # all that are due within LONGEST_WAIT are.
-        close = min(self.rules.timing.reminders, default=timedelta()) / 4
-        times = [time for time, _ in coming if time <= now + LONGEST_WAIT]
-        reach = LONGEST_WAIT if _count_reminders(times, close) > _MAX_SEPARATE_REMINDERS else close
-        members = []
+        timing, members = self.rules.timing, []
+        until = covers_until([time for time, _ in coming], now, timing)
         for time, each in coming:
-            if time <= now + reach:
-                remind_at = self._next_reminder(each.member.notice, max(time, now + close))
+            if time <= until:
+                remind_at = next_reminder(each.member.notice, max(time, now + closeness(timing)), timing)
                 self._store(memory, replace(each, remind_at=remind_at), now)
                 members.append(replace(each.member, severities=each.member.severities[-1:]))
-        return Alert(
-            id=stable_id("reminder", first.alert_id, first.remind_at),
-            revision=next_revision(0, now),
-            kind=AlertKind.REMINDER,
-            zone=first.member.vm.zone,
-            created_at=now,
-            members=tuple(members),
-            updatable=False,
-            meanwhile=_overlapping(members, [each.member for each in notices]),
-        )
+        alert_id = stable_id("reminder", first.alert_id, first.remind_at)
+        meanwhile = overlapping(members, [each.member for each in notices])
+        return ReminderAlert(alert_id, first.member.vm.zone, tuple(members), now, meanwhile=meanwhile)
 
     def _end(self, memory: Memory, vm_notice: VmNotice, how: str, at: datetime, now: datetime) -> None:
         notice = replace(vm_notice.member.notice or Notice(how), status=how)
         member = replace(vm_notice.member, over=True, notice=notice, at=at)
         self._store(memory, replace(vm_notice, member=member, remind_at=None), now)
 
-    def _update_when_due(self, memory: Memory, alert_id: str, now: datetime, earliest: datetime) -> Steps:
-        if due := self._schedule(memory, alert_id, now, earliest):
-            yield from self.update(memory, alert_id, due, now)
-
-    def _schedule(
-        self, memory: Memory, alert_id: str, now: datetime, earliest: datetime
-    ) -> UpdateTimer | None:
-        timer = memory.get(UpdateTimer, alert_id) or UpdateTimer(AlertKind.NOTICE)
-        return schedule_update(memory, alert_id, timer, now, self.rules.timing, earliest)
-
     def _alert_for(self, memory: Memory, member: Member, notice: Notice, now: datetime) -> str:
         """The id of the alert that the VM joins. It is a hash of the facts, so a later job finds the same."""
-        vm, opens, group = member.vm, notice.window_start, _group_name(member)
+        vm, opens, group = member.vm, notice.window_start, regional_group_id(member.vm, member.policy)
         name = group or f"{vm.project}/{vm.zone}/{opens}"
         if shared := memory.get(SharedAlert, name):
             return shared.alert_id
@@ -265,46 +273,7 @@ class Notices:
         memory.put(path, vm_notice, wake, parent=vm_notice.alert_id)
 
     def _expiry(self, member: Member) -> datetime:
-        known = member.notice and (member.notice.window_end or member.notice.window_start)
-        return known + _OVERRUN if known else member.at + self.rules.timing.give_up_after
-
-    def _next_reminder(self, notice: Notice | None, after: datetime) -> datetime | None:
-        if not (notice and notice.status == PENDING and notice.window_start):
-            return None
-        times = (notice.window_start - lead for lead in self.rules.timing.reminders)
-        return min((time for time in times if time > after), default=None)
-
-
-def _group_name(member: Member) -> str | None:
-    vm, policy = member.vm, member.policy
-    if not (policy and policy.group):
-        return None
-    if policy.group.by == "mig" and policy.mig and not policy.mig.regional:
-        return f"{vm.project}/{vm.zone}/{policy.mig.name}"
-    return f"{vm.project}/{region_of(vm.zone)}/{policy.group.by}/{policy.group.name}"
-
-
-def _count_reminders(times: Sequence[datetime], close: timedelta) -> int:
-    """How many reminders these would be, if those within `close` of one shared it."""
-    count, covered = 0, None
-    for time in sorted(times):
-        if covered is None or time > covered:
-            count, covered = count + 1, time + close
-    return count
-
-
-def _overlapping(reminded: Sequence[Member], everyone: Sequence[Member]) -> tuple[Member, ...]:
-    """The alert's other VMs whose windows overlap those of a reminder."""
-    paths, windows = {member.vm.path for member in reminded}, standing_windows(reminded)
-    if not windows:
-        return ()
-    first, last = min(start for start, _ in windows), max(end for _, end in windows)
-    return tuple(
-        member
-        for member in everyone
-        if member.vm.path not in paths
-        and any(start < last and first < end for start, end in standing_windows([member]))
-    )
+        return stands_until(member.notice or Notice(PENDING), member.at, self.rules.timing)
 
 
 def _supersedes(event: Event, old: VmNotice | None) -> bool:

@@ -5,20 +5,25 @@
 - A turn for the worse is sent within `timing.update_every`. Mere progress is sent less and less often.
 """
 
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Generator, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
-from pipeline.core.alerts.updates import UpdateTimer, mark_sent, next_routine_update, schedule_update
-from pipeline.core.config.schema import Rules
-from pipeline.core.model.alerts import Alert, Member, incident_member, look_again, without_merged
-from pipeline.core.model.events import Event
+from pipeline.core.alerts.lifecycle import (
+    SharedHandler,
+    UpdateTimer,
+    look_again,
+)
+from pipeline.core.model.alerts import Alert, Member, incident_member, without_merged
+from pipeline.core.model.events import Event, Severity, worst
 from pipeline.core.model.incidents import EndReason, Incident, LocalSsd
-from pipeline.core.model.messages import AlertKind
+from pipeline.core.model.kinds import Kind
+from pipeline.core.model.messages import AlertKind, State
 from pipeline.core.model.record import Record, stable_id
+from pipeline.core.rules.notices import stands_until
+from pipeline.core.rules.restart import stops_for_maintenance
 from pipeline.core.state.machine import BACKSTOP, Steps
 from pipeline.core.state.memory import Memory
 
@@ -27,6 +32,31 @@ _LONGEST_PAUSE = timedelta(hours=2)
 # The alert stays open for a window that opens this soon.
 _NEXT_BATCH = timedelta(hours=6)
 _DOWN, _ENDED = "down", "ended"
+
+
+class PlannedAlert(Alert, frozen=True, kw_only=True):
+    kind = AlertKind.STORM
+    template = "planned"
+    planned = True
+
+    to_come: int = 0  # how many more VMs have a notice of a stop
+    more_soon: bool = False
+
+    @property
+    def held_open(self) -> bool:
+        return self.more_soon
+
+    def severity(self, members: Sequence[Member], firing: bool) -> Severity:
+        return worst(*(_severity_in_progress(each) if firing else each.severity for each in members))
+
+    def other_news(self, firing: bool) -> tuple[object, ...]:
+        return (State.FIRING if firing else State.RESOLVED,)
+
+
+def _severity_in_progress(member: Member) -> Severity:
+    """A VM that was overdue and is back must not make every later report of progress critical."""
+    settled = member.over and member.severity is Severity.CRITICAL and not member.lost_data
+    return Severity.WARNING if settled else member.severity
 
 
 class AwaitedStop(Record, frozen=True):
@@ -71,26 +101,27 @@ def needs_attention(old: Incident | None, new: Incident) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class PlannedWork:
-    rules: Rules
+class PlannedWork(SharedHandler):
+    timer_kind = AlertKind.STORM
+    stores = (AwaitedStop, RecentStop, PlannedStop, WorkUnderWay)
+    event_kinds = (Kind.UPCOMING_MAINTENANCE, Kind.DELETED)
 
-    def note_notice(self, memory: Memory, event: Event, now: datetime) -> None:
-        """Takes a notice, or the deletion of a VM."""
+    def receive(self, memory: Memory, event: Event, now: datetime) -> Steps:
         notice, policy = event.notice, event.policy
-        if notice and not notice.ended and policy and policy.on_host_maintenance == "TERMINATE":
-            closes = notice.window_end or (notice.window_start or now) + self.rules.timing.give_up_after
+        if notice and not notice.ended and policy and stops_for_maintenance(policy):
+            closes = stands_until(notice, event.time, self.rules.timing)
             # Google may log that the maintenance is under way just after the stop that it makes.
             if closes > now and not memory.get(RecentStop, event.vm.path):
                 memory.put(event.vm.path, AwaitedStop(notice.window_start), closes)
         else:
             memory.drop(AwaitedStop, event.vm.path)
+        yield from ()
 
     def reports(self, memory: Memory, incident: Incident) -> bool:
         """Whether the shared alert covers it. One that a host error has joined needs its own alert too."""
         return incident.planned and memory.get(PlannedStop, incident.id) is not None
 
-    def receive(
+    def note_stop(
         self, memory: Memory, incident: Incident, now: datetime, *, new: bool
     ) -> Generator[Record, Any, bool]:
         """Gives whether the shared alert reports the incident."""
@@ -107,19 +138,18 @@ class PlannedWork:
         member = incident_member(incident, old.member.severities if old else ())
         memory.put(incident.id, PlannedStop(member), now + BACKSTOP, _DOWN if incident.open else _ENDED)
 
-        timer = memory.get(UpdateTimer, work.alert_id) or UpdateTimer(AlertKind.STORM, planned=True)
+        timer = self.timer(memory, work.alert_id)
         finished = not memory.count(PlannedStop, _DOWN) and not memory.count(AwaitedStop)
         urgent = finished or needs_attention(old.member.incident if old else None, incident)
-        earliest = now if urgent else next_routine_update(timer, now, self.rules.timing)
+        earliest = now if urgent else self.next_routine_update(timer, now)
         if not memory.count(PlannedStop, _DOWN):
             earliest = min(earliest, now + _LONGEST_PAUSE)  # this may prove to be the end
-        if due := schedule_update(memory, work.alert_id, timer, now, self.rules.timing, earliest):
-            yield from self.update(memory, work.alert_id, due, now)
+        yield from self.changed(memory, work.alert_id, timer, now, earliest)
         return incident.planned
 
-    def update(self, memory: Memory, alert_id: str, timer: UpdateTimer, now: datetime) -> Steps:
+    def compose(self, memory: Memory, alert_id: str, timer: UpdateTimer, now: datetime) -> Alert | None:
         if not (work := memory.get(WorkUnderWay)):
-            return
+            return None
         stops = [*memory.all(PlannedStop, _DOWN), *memory.all(PlannedStop, _ENDED)]
         members = without_merged([each.member for _, each in stops])
         stopped = {member.vm.path for member in members}
@@ -132,16 +162,26 @@ class PlannedWork:
             now < work.last_change + _LONGEST_PAUSE or (each.opens and each.opens <= now + _NEXT_BATCH)
             for each in awaited
         )
-        firing = more_soon or not all(member.over for member in members)
-        wake = look_again(work.last_change, now)
-        revision = mark_sent(memory, alert_id, timer, now, wake, firing=firing)
-        if not firing:
-            memory.drop(UpdateTimer, alert_id)
-            memory.drop(WorkUnderWay)
-            for name, _ in stops:
-                memory.drop(PlannedStop, name)
-        alert = Alert(alert_id, revision, AlertKind.STORM, work.zone, now, tuple(members))
-        yield replace(alert, planned=True, to_come=len(awaited), held_open=more_soon)
+        return PlannedAlert(
+            alert_id, work.zone, tuple(members), now, to_come=len(awaited), more_soon=more_soon
+        )
+
+    def next_look(self, memory: Memory, alert: Alert) -> datetime:
+        work = memory.get(WorkUnderWay)
+        return look_again(work.last_change if work else alert.created_at, alert.created_at)
+
+    def end(self, memory: Memory, alert_id: str, now: datetime) -> None:
+        super().end(memory, alert_id, now)
+        memory.drop(WorkUnderWay)
+        for name, _ in (*memory.all(PlannedStop, _DOWN), *memory.all(PlannedStop, _ENDED)):
+            memory.drop(PlannedStop, name)
+
+    def drain(self, memory: Memory, now: datetime) -> Steps:
+        """No more stops will be seen, so the alert waits for none."""
+        for name, _ in memory.all(AwaitedStop):
+            memory.drop(AwaitedStop, name)
+        for name, timer in self.timers(memory):
+            yield from self.update(memory, name, timer, now)
 
     def _is_large(self, memory: Memory, now: datetime) -> bool:
         recent, awaited = memory.count(RecentStop), memory.all(AwaitedStop)
