@@ -141,10 +141,9 @@ def test_explain_shows_the_group_and_routes_by_it(vm, group, way):
 
 
 @pytest.mark.parametrize("mention", ["@SRE", "WEB", "<@U1>"])
-def test_a_mention_that_cannot_ping_fails_the_check_but_stops_no_host(config, mention):
+def test_a_mention_that_cannot_ping_is_refused(config, mention):
     config.write_text(f"routes: [{{receivers: [console], mention: '{mention}'}}]")
     assert "would ping nobody" in refusal("check", "--config", config)
-    assert settings_of(config.read_text()).config.routes[0].mention == mention
 
 
 def test_a_broken_silences_file_fails_the_check(config):

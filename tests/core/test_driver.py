@@ -32,7 +32,7 @@ def states(played):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(tracker.Tracker, "_is_new"), (incident.Incidents, "_admit"), (outbox.Outbox, "_remember")],
+    [(tracker.Tracker, "_is_new"), (incident, "store"), (outbox.Outbox, "_remember")],
 )
 @pytest.mark.parametrize("during", ["the failure", "the restart"])
 def test_a_fault_in_any_machine_loses_no_message(monkeypatch, owner, name, during):

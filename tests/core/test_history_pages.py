@@ -18,8 +18,7 @@ from pipeline.core.model.policy import Mig, Policy
 from pipeline.core.state.driver import Driver
 from pipeline.core.state.machine import INSTANT, ReadUpTo
 from pipeline.core.state.memory import Memory
-from pipeline.core.state.stored import change_of, restore, stored_types
-from pipeline.core.track.history import VmHistory
+from pipeline.core.state.stored import Change, change_of, restore, stored_types
 from pipeline.core.track.tracker import LookUp, Tracker
 from pipeline.core.track.verdicts import in_order, incidents_of
 from tests.support.timeline import DAY, HOUR, at, vm
@@ -109,8 +108,9 @@ def test_every_host_error_of_a_flapping_vm_is_counted():
 def test_a_long_history_of_version_1_goes_on_with_its_earlier_errors():
     tracked = Tracked()
     quiet = tuple(event(n, n - 500, Kind.STARTED, None) for n in range(200))
-    stored = VmHistory(events=quiet, earlier_errors=((at(-20 * DAY), vm("web-1")),))
-    tracked.driver.memory.put(vm("web-1").path, stored, at(7 * DAY))
+    stored = msgspec.msgpack.encode({"events": quiet, "earlier_errors": [(at(-20 * DAY), vm("web-1"))]})
+    change = Change("History", vm("web-1").path, at(7 * DAY), record=msgspec.Raw(stored))
+    restore(tracked.driver.memory, change, stored_types(tracked.driver.machine))
     tracked.gets(at(0), event(200, 0, Kind.HOST_ERROR))
     assert [each.recent_host_errors for each in tracked.until(at(1))] == [2]
 

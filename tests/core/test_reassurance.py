@@ -1,4 +1,4 @@
-"""Every comfort that an incident's or a storm's alert prints has its evidence.
+"""Every comfort that an incident, a storm or a notice prints has its evidence.
 
 The oracle here shares no code with the verdicts. It knows a VM only as the settings that were drawn for it,
 and its history only as the log's own method names. `COMFORTS` has a line for each phrase in docs/alerts.md.
@@ -268,3 +268,25 @@ def test_a_storms_alert_gives_no_comfort_without_its_evidence():
                 assert name in lost | at_risk or not known.vm.has_data or kept(known), why
                 assert known.vm.known or name in lost or "unknown" in text, why
     assert min(printed.values()) >= 10
+
+
+def test_a_notice_says_to_back_up_unless_a_quick_restart_would_keep_the_data():
+    said = Counter()
+    for seed in range(300):
+        rng = random.Random(seed)
+        drawn = replace(draw_vm(rng, "db-1"), notice=rng.choice(["SCHEDULED", "UNSCHEDULED"]))
+        known = Known(drawn, [(0, STOP), (45, RESTART)])
+        fleet = [*drawn.resources(), *GROUPS]
+        played = replay(entries_of(drawn, known.log), fleet, until=HOUR, config=SCRATCH)
+        text = played.messages(kind="notice")[0]["text"]
+        hopeful, backs_up = "tries to keep" in text, "back it up first" in text
+        said.update(hopeful=hopeful, backs_up=backs_up)
+
+        why = f"seed {seed}\n{drawn}\n{text}"
+        assert hopeful == bool(kept(known)) == (played.incident["local_ssd"] == "probably_kept"), why
+        assert backs_up == bool(drawn.has_data and not hopeful), why
+        if backs_up and "perform-maintenance" in text:
+            assert "Once its data is backed up" in text, why
+        if "then restarts" in text:
+            assert comes_back_by_itself(known), why
+    assert min(said.values()) >= 3

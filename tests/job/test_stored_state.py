@@ -106,10 +106,11 @@ def test_state_of_version_1_opens_whole_and_its_incidents_go_on():
     stages, kinds = (live.flow.tracker, live.flow.zones, live.flow.outbox), set()
     for stage, key, records, pages in stored:
         memory, set_aside = read_pages(map(base64.b64decode, pages), stages[stage].machine)
-        assert (len(memory.cells), set_aside) == (records, [])
+        obsolete = any(b"Branch" in base64.b64decode(page) for page in pages)
+        assert (len(memory.cells), set_aside) == (records - obsolete, [])
         stages[stage].driver(key).memory = memory
         kinds |= {kind for kind, _ in memory.cells}
-    assert len(kinds) == 21  # every type of record that version 1 had
+    assert len(kinds) == 20  # every type of record that version 1 had, but the obsolete one
 
     live.gets(130, log(130, "automaticRestart", "db-1"))
     [resolved] = live.played.messages(kind="incident", instance_names=["db-1"])

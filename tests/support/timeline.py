@@ -171,14 +171,14 @@ def settings_of(config):
 class LiveFlow:
     """The embedded host, on a wall clock that the test moves. Each record wakes exactly on time."""
 
-    def __init__(self, resources=(), config="", sighting=None):
+    def __init__(self, resources=(), config="", sighting=None, success=Delivery.DRY_RUN):
         self.settings, self.fleet = (
             SettingsWatcher(settings_of(config), reload=False),
             fleet_of(resources, sighting),
         )
         self.rules, self.played = self.settings.current.config.rules, Played()
         ask = partial(steps.ask_fleet, self.fleet, self.rules)
-        self.flow = Flow(self.rules, self.settings, ask=ask, send=DryRun().answer, success=Delivery.DRY_RUN)
+        self.flow = Flow(self.rules, self.settings, ask=ask, send=DryRun().answer, success=success)
 
     def gets(self, time, entry):
         self.until(at(time) - INSTANT)
