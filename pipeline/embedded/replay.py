@@ -1,8 +1,8 @@
-"""Runs input that ends through the embedded host, on the input's own clock: `replay` and `backfill`."""
+"""Runs input that ends through the embedded runner, on the input's own clock: `replay` and `backfill`."""
 
 from bisect import bisect_left
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from operator import attrgetter
@@ -17,7 +17,7 @@ from pipeline.core.model.events import Event
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.messages import Delivery
 from pipeline.core.model.record import Record
-from pipeline.core.parse.entries import Heartbeat
+from pipeline.core.parse.entries import Ignored
 from pipeline.core.state.machine import INSTANT
 from pipeline.core.times import period_of
 from pipeline.core.track.tracker import Repeat
@@ -47,22 +47,24 @@ class Replay:
 
     def read(self, chunks: Iterable[Chunk]) -> None:
         """Holds the events back, since an export may be in any order."""
-        now, until, rules = datetime.now(UTC), self.until, self.settings.config.rules
+        now, until = datetime.now(UTC), self.until
         extremes, projects = list[datetime](), set[str]()
         for chunk in chunks:
             events, letters, times, heartbeats, later = [], list[Record](), [], 0, 0
             for data, position in zip(chunk.entries, chunk.positions, strict=True):
                 parsed = steps.parse_entry(data, chunk.source, now)
-                if isinstance(parsed, DeadLetter):
+                # `type` is quicker here than `isinstance`, which is slow to say no about a Struct.
+                if type(parsed) is Event or type(parsed) is Ignored:
+                    if until and parsed.time and parsed.time > until:
+                        later += 1
+                    elif parsed.time:
+                        times.append(parsed.time)
+                        if type(parsed) is Event:
+                            events.append(parsed)
+                elif isinstance(parsed, DeadLetter):
                     letters.append(replace(parsed, source=f"{chunk.source}:{position}"))
-                elif isinstance(parsed, Heartbeat):
+                else:
                     heartbeats += 1
-                elif until and parsed.time and parsed.time > until:
-                    later += 1
-                elif parsed.time:
-                    times.append(parsed.time)
-                    if isinstance(parsed, Event):
-                        events.append(parsed)
             if until and later:
                 times.append(until)  # the export reaches at least this far
             extremes += (min(times), max(times)) if times else ()
@@ -72,7 +74,8 @@ class Replay:
             self.counters.update(
                 entries=entries, ignored=ignored, after_until=later, parse_deadletter=len(letters)
             )
-            self._add(steps.add_policy(events, self.fleet, rules) + letters)
+            self._events += events
+            self._keep(letters)
         if extremes:
             self.spans.append(Coverage(min(extremes), max(extremes), "replay", frozenset(projects)))
 
@@ -83,8 +86,9 @@ class Replay:
             return
         rules = self.settings.config.rules
         # The inventory's notices are taken to be known as of the newest entry.
-        self._add(listed := steps.list_notices(self.fleet, rules, newest))
+        listed = [each for each in steps.list_notices(self.fleet, rules, newest) if isinstance(each, Event)]
         self.counters["listed"] = len(listed)
+        rounds, self._events = _rounds(self._events + listed, rules.timing), []
         # Looking at a VM now says nothing about the past, so no question about one is answered.
         flow = Flow(
             rules,
@@ -93,14 +97,13 @@ class Replay:
             send=DryRun().answer,
             success=Delivery.DRY_RUN,
         )
-        for events, next_time in _rounds(self._events, rules.timing):
-            last = Round(self.until or newest, flush=flush)
-            self._keep(flow.run(events, Round(next_time - INSTANT) if next_time else last))
+        last = Round(self.until or newest, flush=flush)
+        while rounds:
+            # Policies are added only now, and each round is let go once it has run, to save memory.
+            events, next_time = rounds.popleft()
+            records = steps.add_policy(events, self.fleet, rules)
+            self._keep(flow.run(records, Round(next_time - INSTANT) if next_time else last))
             flow.forget_changes()
-
-    def _add(self, records: list[Record]) -> None:
-        self._events += [each for each in records if isinstance(each, Event)]
-        self._keep([each for each in records if not isinstance(each, Event)])
 
     def _keep(self, records: list[Record]) -> None:
         kinds = Counter(map(type, records))
@@ -108,15 +111,16 @@ class Replay:
         self.keep(records)
 
 
-def _rounds(events: list[Event], timing: Timing) -> Iterator[tuple[list[Event], datetime | None]]:
+def _rounds(events: list[Event], timing: Timing) -> deque[tuple[list[Event], datetime | None]]:
     """Each round's events, and when the next round starts. No zone window is split, so each gets one row."""
     events.sort(key=_time)
-    start = 0
+    rounds, start = deque[tuple[list[Event], datetime | None]](), 0
     while start + _EVENTS_PER_ROUND < len(events):
         boundary = period_of(events[start + _EVENTS_PER_ROUND].time, timing.window)[1]
         end = bisect_left(events, boundary, start, key=_time)
         if end == len(events):
             break
-        yield events[start:end], boundary
+        rounds.append((events[start:end], boundary))
         start = end
-    yield events[start:], None
+    rounds.append((events[start:], None))
+    return rounds

@@ -62,11 +62,12 @@ def merge(source: Path, folder: Path) -> None:
 
 
 def _add_missing(source: Path, target: Path) -> None:
+    if not target.stat().st_size:
+        shutil.copyfile(source, target)
+        return
     with source.open("rb") as new, target.open("rb+") as file:
-        if stored := set(map(hash, file)):
-            file.writelines(line for line in new if hash(line) not in stored)
-        else:
-            shutil.copyfileobj(new, file)
+        stored = set(map(hash, file))
+        file.writelines(line for line in new if hash(line) not in stored)
 
 
 @contextmanager

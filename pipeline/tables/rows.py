@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -26,44 +27,40 @@ Row = dict[str, Any]
 # A kind with no column of its own is counted as `other`.
 _COUNTED_KINDS = [each["name"] for each in columns("zone_windows") if each["name"] in {*Kind} - {Kind.OTHER}]
 
-_UNKNOWN_POLICY: Row = {
-    "policy_known": False,
-    **dict.fromkeys(
-        ("on_host_maintenance", "automatic_restart", "machine_type", "spot", "local_ssds", "mig_size")
-    ),
-    "labels": [],
-    **dict.fromkeys(("group_name", "group_size", "group_critical_at", "gpus", "physical_host")),
-}
+# Copying a row and filling it in is several times quicker than building one, and most rows are events.
+_BLANK_EVENT: Row = dict.fromkeys(each["name"] for each in columns("events"))
+_BLANK_INCIDENT: Row = dict.fromkeys(each["name"] for each in columns("incidents"))
 
 
 def event_row(event: Event) -> Row:
-    notice = event.notice
-    return {
-        "event_id": event.id,
-        "event_time": _time(event.time),
-        "kind": event.kind.value,
-        "method": event.method,
-        **_vm(event.vm, event.policy, event.mig),
-        "simulated": event.simulated,
-        "notice_status": notice and notice.status,
-        "notice_type": notice and notice.type,
-        "can_reschedule": notice and notice.can_reschedule,
-        "window_start": notice and _time(notice.window_start),
-        "window_end": notice and _time(notice.window_end),
-        "warning_action": event.warning and event.warning.action,
-        "insert_id": event.insert_id,
-        "operation_id": event.operation,
-        "detail": event.detail,
-        "needs_backup": needs_backup(event.policy, notice) if notice and event.policy else None,
-        "by_google": event.by_google,
-    }
+    row = _vm_row(_BLANK_EVENT, event.vm, event.policy, event.mig)
+    row["event_id"] = event.id
+    row["event_time"] = _time(event.time)
+    row["kind"] = str(event.kind)
+    row["method"] = event.method
+    row["simulated"] = event.simulated
+    row["insert_id"] = event.insert_id
+    row["operation_id"] = event.operation
+    row["detail"] = event.detail
+    row["by_google"] = event.by_google
+    if event.warning:
+        row["warning_action"] = event.warning.action
+    if notice := event.notice:
+        row |= {
+            "notice_status": notice.status,
+            "notice_type": notice.type,
+            "can_reschedule": notice.can_reschedule,
+            "window_start": _time(notice.window_start),
+            "window_end": _time(notice.window_end),
+            "needs_backup": needs_backup(event.policy, notice) if event.policy else None,
+        }
+    return row
 
 
 def incident_row(incident: Incident) -> Row:
-    return {
+    return _vm_row(_BLANK_INCIDENT, incident.vm, incident.policy, incident.mig) | {
         "incident_id": incident.id,
         "revision": incident.revision,
-        **_vm(incident.vm, incident.policy, incident.mig),
         "simulated": incident.simulated,
         "cause": incident.cause.value,
         "expects": incident.expects.value,
@@ -156,35 +153,44 @@ ROWS: dict[type, tuple[str, Callable[[Any], Row]]] = {
 }
 
 
-def _vm(vm: Vm, policy: Policy | None, mig: str | None) -> Row:
-    place = {
-        "project_id": vm.project,
-        "zone": vm.zone,
-        "instance_id": vm.id,
-        "instance_name": vm.name,
-        "mig": mig,
-        "group_id": group_id(vm, policy, mig),
-        "platform": platform_of(vm, policy).value,
-    }
+def _vm_row(blank: Row, vm: Vm, policy: Policy | None, mig: str | None) -> Row:
+    row = blank.copy()
+    row["project_id"] = vm.project
+    row["zone"] = vm.zone
+    row["instance_id"] = vm.id
+    row["instance_name"] = vm.name
+    row["mig"] = mig
+    row["group_id"] = group_id(vm, policy, mig)
+    row["platform"] = str(platform_of(vm, policy))
+    row["policy_known"] = policy is not None
+    row["labels"] = _label_rows(*policy.labels.items()) if policy else []
     if policy is None:
-        return place | _UNKNOWN_POLICY
-    return place | {
-        "policy_known": True,
-        "on_host_maintenance": policy.on_host_maintenance,
-        "automatic_restart": policy.automatic_restart,
-        "machine_type": policy.machine_type,
-        "spot": policy.spot,
-        "local_ssds": policy.local_ssds,
-        "mig_size": policy.mig.size if policy.mig else None,
-        "labels": [{"key": key, "value": value} for key, value in sorted(policy.labels.items())],
-        "group_name": policy.group and policy.group.name,
-        "group_size": policy.group and policy.group.size,
-        "group_critical_at": policy.group and policy.group.critical_at,
-        "gpus": policy.gpus,
-        "physical_host": policy.physical_host,
-    }
+        return row
+    row["on_host_maintenance"] = policy.on_host_maintenance
+    row["automatic_restart"] = policy.automatic_restart
+    row["machine_type"] = policy.machine_type
+    row["spot"] = policy.spot
+    row["local_ssds"] = policy.local_ssds
+    row["gpus"] = policy.gpus
+    row["physical_host"] = policy.physical_host
+    if policy.mig:
+        row["mig_size"] = policy.mig.size
+    if group := policy.group:
+        row["group_name"] = group.name
+        row["group_size"] = group.size
+        row["group_critical_at"] = group.critical_at
+    return row
+
+
+@lru_cache(maxsize=256)
+def _label_rows(*labels: tuple[str, str]) -> list[Row]:
+    """Rows share the list, so nothing may change it."""
+    return [{"key": key, "value": value} for key, value in sorted(labels)]
 
 
 def _time(time: datetime | None) -> str | None:
     """Always six fraction digits, so that times also sort as text."""
-    return f"{time.isoformat(timespec='microseconds')[:26]}Z" if time else None
+    if time is None:
+        return None
+    text = msgspec.to_builtins(time)
+    return f"{text[:26]}Z" if time.microsecond else f"{text[:19]}.000000Z"

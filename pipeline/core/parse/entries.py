@@ -17,9 +17,17 @@ from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import ENDED, AgentWarning, Event, Origin, Vm, id_by_operation
 from pipeline.core.model.kinds import HOST_KINDS, Kind
 from pipeline.core.model.record import Record, stable_id
-from pipeline.core.parse.details import failure_reason, repair_reason, repairing_group
 from pipeline.core.parse.dialects import respelled_entry
-from pipeline.core.parse.fields import MAX_FIELD, Audit, BrokenEntry, Entry, Labels, Status, time_or_none
+from pipeline.core.parse.fields import (
+    MAX_FIELD,
+    Audit,
+    BrokenEntry,
+    Entry,
+    Labels,
+    Operation,
+    Status,
+    time_or_none,
+)
 from pipeline.core.parse.methods import (
     ACTIVITY_METHODS,
     AGENT_LOG,
@@ -29,7 +37,7 @@ from pipeline.core.parse.methods import (
     SYSTEM_METHODS,
 )
 from pipeline.core.parse.notices import read_notice
-from pipeline.core.parse.redaction import entry_letter
+from pipeline.core.parse.redaction import entry_letter, failure_reason, repair_reason, repairing_group
 from pipeline.core.text import excerpt
 
 MAX_ENTRY_BYTES = 1 << 20
@@ -47,6 +55,7 @@ _KNOWN_METHOD = re.compile(
 _KINDS = {verb.lower(): kind for verb, kind in (SYSTEM_METHODS | ACTIVITY_METHODS).items()}
 _CALLS = frozenset(verb.lower() for verb in ACTIVITY_METHODS)
 _QUOTED_KINDS = frozenset({Kind.INTERRUPTED, Kind.SSD_RECOVERY_FAILED, Kind.OTHER})
+_KINDS_WITH_DETAILS = _QUOTED_KINDS | {Kind.UPCOMING_MAINTENANCE, Kind.MIG_REPAIR}
 _TAKE_A_VM_DOWN = frozenset({Kind.STOPPED, Kind.RESET, Kind.DELETED})
 _GOOGLES_ACCOUNT = re.compile(rb'"principalEmail":\s*"system@google\.com"')
 _MAY_COME_IN_HALVES = frozenset({*HOST_KINDS, Kind.MIG_REPAIR})
@@ -77,9 +86,19 @@ class _AgentReport(Struct):
     seconds_left: float
 
 
+class _Method(Struct, frozen=True):
+    """What a method of a VM means in one log."""
+
+    name: str
+    verb: str  # in lower case, without `compute.instances.`
+    kind: Kind | None
+    is_call: bool
+    by_google: bool
+
+
 _decode = msgspec.json.Decoder(Entry).decode
 _decode_object = msgspec.json.Decoder(dict[str, Any] | None).decode
-_NO_AUDIT, _NO_LABELS, _NO_STATUS = Audit(), Labels(), Status()
+_NO_AUDIT, _NO_LABELS, _NO_STATUS, _NO_OPERATION = Audit(), Labels(), Status(), Operation()
 
 
 def parse(data: bytes, source: str, now: datetime | None = None) -> Event | Ignored | Heartbeat | DeadLetter:
@@ -133,21 +152,17 @@ def _from_any_form(entry: Entry, data: bytes) -> Event | Ignored:
     return _from_log(entry, method or "")
 
 
-def _from_log(entry: Entry, method: str) -> Event | Ignored:
+def _from_log(entry: Entry, name: str) -> Event | Ignored:
     time, log = time_or_none(entry.timestamp), _log_id(entry)
     if log == AGENT_LOG:
         return _from_agent(entry, time)
-    version, prefix, verb = method.lower().partition(PREFIX)
-    if not prefix or _is_users_log(log):
+    method = _method(name[:MAX_FIELD], log[:MAX_FIELD])
+    if not (method and (kind := method.kind)):
         return Ignored(time)
-    by_google = log.endswith(("system_event", MEMORY_ALERT)) if log else not version
-    audit = entry.proto_payload or _NO_AUDIT
+    audit, verb = entry.proto_payload or _NO_AUDIT, method.verb
     status = audit.status or _NO_STATUS
-    kind = _KINDS.get(verb) or (Kind.OTHER if by_google else None)
     failed = status.code not in (None, 0, "0") or entry.severity in _ERROR_SEVERITIES
-    if kind and verb in _CALLS:
-        kind = _outcome(kind, failed=failed) if _has_ended(entry, method, failed, by_google) else None
-    if not kind:
+    if method.is_call and not (_has_ended(entry, method, failed) and (kind := _outcome(kind, failed=failed))):
         return Ignored(time)
 
     vm = _vm_or_none(audit.resource_name, _labels(entry))
@@ -157,38 +172,54 @@ def _from_log(entry: Entry, method: str) -> Event | Ignored:
     if not vm and (verb not in _KINDS or verb == "bulkinsert" or kind is Kind.START_FAILED):
         return Ignored(time)
     if not (time and vm):
-        raise BrokenEntry(f"{method[:MAX_FIELD]} has no {'VM' if time else 'usable timestamp'}")
+        raise BrokenEntry(f"{method.name} has no {'VM' if time else 'usable timestamp'}")
 
-    message = status.message if isinstance(status.message, str) else ""
-    notice = None
-    if kind is Kind.UPCOMING_MAINTENANCE:
-        notice = read_notice(_decode_object(audit.metadata or b"null") or {}, message)
-    if kind is Kind.START_FAILED or (failed and kind is Kind.OTHER and verb not in _KINDS):
-        detail = failure_reason(message, status.code)
-    elif notice and notice.status == ENDED:
-        detail = excerpt(message) or None
-    else:
-        detail = _detail(kind, message) if message else None
-    operation = entry.operation and entry.operation.id
+    operation = entry.operation or _NO_OPERATION
     event = Event(
-        id=stable_id(vm.path, method, time.isoformat(), entry.insert_id),
-        time=time,
-        kind=kind,
-        method=method[:MAX_FIELD],
-        vm=vm,
-        operation=operation[:MAX_FIELD] if operation else None,
-        repaired_by=repairing_group(message) if kind is Kind.MIG_REPAIR else None,
-        notice=notice,
+        stable_id(vm.path, name, _isoformat(time), entry.insert_id),
+        time,
+        kind,
+        method.name,
+        vm,
+        operation.id[:MAX_FIELD] if operation.id else None,
         simulated=_is_simulated(entry),
         insert_id=_insert_id(entry),
-        detail=detail,
-        by_google=(by_google or _is_googles_call(audit)) if kind in _TAKE_A_VM_DOWN else None,
+        by_google=(method.by_google or _is_googles_call(audit)) if kind in _TAKE_A_VM_DOWN else None,
     )
-    if operation and entry.operation and kind in _MAY_COME_IN_HALVES:
-        first, last = entry.operation.first in _TRUE, entry.operation.last in _TRUE
+    if failed or kind in _KINDS_WITH_DETAILS:
+        event = _with_details(event, audit, status, failed_call=failed and verb not in _KINDS)
+    if event.operation and kind in _MAY_COME_IN_HALVES:
+        first, last = operation.first in _TRUE, operation.last in _TRUE
         if first != last:
-            return _from_half(event, operation, first=first)
+            return _from_half(event, event.operation, first=first)
     return event
+
+
+@lru_cache(maxsize=1024)
+def _method(name: str, log: str) -> _Method | None:
+    version, prefix, verb = name.lower().partition(PREFIX)
+    if not prefix or _is_users_log(log):
+        return None
+    by_google = log.endswith(("system_event", MEMORY_ALERT)) if log else not version
+    kind = _KINDS.get(verb) or (Kind.OTHER if by_google else None)
+    return _Method(name, verb, kind, verb in _CALLS, by_google)
+
+
+def _isoformat(time: datetime) -> str:
+    """What `isoformat` gives for a time in UTC, in a fraction of its time."""
+    return f"{msgspec.to_builtins(time)[:-1]}+00:00"
+
+
+def _with_details(event: Event, audit: Audit, status: Status, *, failed_call: bool) -> Event:
+    kind, message = event.kind, status.message if isinstance(status.message, str) else ""
+    if kind is Kind.UPCOMING_MAINTENANCE:
+        notice = read_notice(_decode_object(audit.metadata or b"null") or {}, message)
+        last_words = excerpt(message) if notice.status == ENDED else None
+        return replace(event, notice=notice, detail=last_words or None)
+    if kind is Kind.START_FAILED or failed_call:
+        return replace(event, detail=failure_reason(message, status.code))
+    repaired_by = repairing_group(message) if kind is Kind.MIG_REPAIR else None
+    return replace(event, repaired_by=repaired_by, detail=_detail(kind, message))
 
 
 def _from_half(event: Event, operation: str, *, first: bool) -> Event:
@@ -207,19 +238,19 @@ def _is_googles_call(audit: Audit) -> bool:
     return bool(_GOOGLES_ACCOUNT.search(memoryview(audit.authentication_info)))
 
 
-def _has_ended(entry: Entry, method: str, failed: bool, by_google: bool) -> bool:
+def _has_ended(entry: Entry, method: _Method, failed: bool) -> bool:
     """A call logs two entries that differ only in `operation`: one when it is made, and one when it ends."""
     if not entry.operation:
-        if failed or by_google:
+        if failed or method.by_google:
             return True
         missing = "`operation`"
     elif entry.operation.last not in _TRUE:
         return False
-    elif by_google or entry.severity is not None or (entry.proto_payload or _NO_AUDIT).status:
+    elif method.by_google or entry.severity is not None or (entry.proto_payload or _NO_AUDIT).status:
         return True
     else:
         missing = "`severity` or `protoPayload.status`"
-    raise BrokenEntry(f"{method[:MAX_FIELD]} has no {missing} to say whether it worked; export whole entries")
+    raise BrokenEntry(f"{method.name} has no {missing} to say whether it worked; export whole entries")
 
 
 def _outcome(kind: Kind, *, failed: bool) -> Kind | None:

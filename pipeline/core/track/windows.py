@@ -37,7 +37,7 @@ def count_per_zone(records: Iterable[Record], length: timedelta) -> list[ZoneWin
             continue
         if not (start and end and start <= event.time < end):
             start, end = period_of(event.time, length)
-        vm, kind = event.vm, event.kind.value
+        vm, kind = event.vm, str(event.kind)
         if not (part := found.get((vm.zone, start))):
             part = found[vm.zone, start] = ZoneWindow(vm.zone, start, end, {}, set())
         part.counts[kind] = part.counts.get(kind, 0) + 1
