@@ -118,14 +118,19 @@ class Summary:
             say("\n".join(f"  {line}" for line in body.split("\n")))
 
     def _most_severe(self, number: int) -> list[Row]:
-        """One message for each of the most severe alerts."""
+        """The worst message of each of the most severe alerts, followed by the one that ended it."""
         ranked = sorted(
             self.messages, key=lambda row: (row["state"] == "resolved", -Severity(row["severity"]).rank)
         )
         firsts: dict[str, Row] = {}
         for row in ranked:
             firsts.setdefault(row["alert_id"], row)
-        return sorted(list(firsts.values())[:number], key=lambda row: row["created_at"])
+        latest = {(row["alert_id"], row["receiver"]): row for row in self.messages}
+        shown = []
+        for row in sorted(list(firsts.values())[:number], key=lambda row: row["created_at"]):
+            last = latest[row["alert_id"], row["receiver"]]
+            shown += [row, last] if last is not row and last["state"] == "resolved" else [row]
+        return shown
 
     def _print_cautions(self) -> None:
         cautions = list(dict.fromkeys(self._remarks))

@@ -63,3 +63,11 @@ def test_a_missing_dataset_is_no_success(cloud):
         done = hostwatch(*BACKFILL, "--dataset", "shop-ops.other", env=bigquery.env)
     assert done.returncode == 2
     assert "BigQuery rejected" in done.stderr.splitlines()[-1]
+
+
+def test_an_alert_that_is_shown_in_full_is_shown_with_its_end(cloud, tmp_path):
+    said = hostwatch(*BACKFILL, "--out", tmp_path).stdout
+    down, back = tables_in(tmp_path).messages(kind="incident")
+
+    in_full = said[said.index("\nTo ") :]
+    assert in_full.index(down["title"]) < in_full.index(back["title"])

@@ -7,7 +7,7 @@ import pytest
 from tests.core.test_entries import OPERATION, parsed
 from tests.support.command import hostwatch, write_json
 from tests.support.instances import instance
-from tests.support.timeline import DAY, HOUR, MINUTE, Arrival, T, failed_call, live, log, replay, seconds
+from tests.support.timeline import DAY, HOUR, MINUTE, Arrival, T, failed_call, live, log, replay, seconds, vm
 
 DB = [instance("db", local_ssds=2)]
 DATED_ID = f"systemevent-{int(T.timestamp()) * 1000}-5a4c"
@@ -72,13 +72,25 @@ STOP_AND_RESTART = [log(0, "terminateOnHostMaintenance", "db"), log(30 * MINUTE,
 @pytest.mark.parametrize(
     ("others", "data"),
     [
+        ([log(-40, "reportHostAsFaulty", "db")], "lost"),
         ([log(5, "reportHostAsFaulty", "db")], "lost"),
+        ([log(-HOUR, "reportHostAsFaulty", "db"), log(-60, "start", "db")], "at_risk"),
+        ([log(-2 * DAY, "reportHostAsFaulty", "db")], "at_risk"),
+        ([log(-40, "reportHostAsFaulty", vm("db", id="1"))], "at_risk"),
         ([failed_call(-40, "reportHostAsFaulty", "db")], "at_risk"),
         ([log(-40, "reportHostAsFaulty", "web-1")], "at_risk"),
     ],
 )
 def test_the_stop_for_a_report_of_a_faulty_host_loses_the_data(others, data):
     assert replay([*others, *STOP_AND_RESTART], GPU, until=HOUR).incident["local_ssd"] == data
+
+
+@pytest.mark.parametrize("reported_at", [-40, 5])
+def test_a_report_explains_only_one_stop(reported_at):
+    again = log(HOUR, "terminateOnHostMaintenance", "db")
+    played = replay([log(reported_at, "reportHostAsFaulty", "db"), *STOP_AND_RESTART, again], GPU, until=HOUR)
+
+    assert [each["local_ssd"] for each in played.incidents] == ["lost", "at_risk"]
 
 
 def test_a_report_invents_no_local_ssd():

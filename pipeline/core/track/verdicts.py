@@ -5,7 +5,7 @@ any place where a bookmark was kept, and the result cannot depend on the order i
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import field
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from pipeline.core.config.schema import Rules
 from pipeline.core.model.events import Event, Notice, Vm
 from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.incidents import Incident
-from pipeline.core.model.kinds import FAILURES, Kind
+from pipeline.core.model.kinds import FAILURES, RETURNS, Kind
 from pipeline.core.model.record import Record
 from pipeline.core.rules.notices import stands
 from pipeline.core.state.machine import INSTANT
@@ -35,6 +35,7 @@ Position = tuple[datetime, tuple[int, str]]
 
 _RANKS = {Kind.UPCOMING_MAINTENANCE: 0, **dict.fromkeys(FAILURES, 1)}
 _MAX_SINGLE_ERRORS = 20
+_REPORT_STANDS_FOR = timedelta(days=1)  # Google usually stops the VM within a quarter of an hour
 
 
 class HostErrors(Record, frozen=True):
@@ -47,6 +48,7 @@ class Bookmark(Record, frozen=True):
     state: IncidentState | None = field(default=None, name="case")  # the latest incident, until it is settled
     notice: Event | None = None  # the latest one
     host_errors: tuple[HostErrors, ...] = ()  # those that opened an incident within `repeat_window`
+    report: Event | None = None  # of a faulty host, until the stop that it leads to
 
 
 def in_order(event: Event) -> Position:
@@ -59,6 +61,7 @@ def read_events(
 ) -> tuple[list[Incident], Bookmark]:
     """Gives the incidents that no later event can change, and the bookmark after the last event."""
     state, notice, errors, settled = start.state, start.notice, start.host_errors, []
+    report = start.report
     for event in events:
         if state:
             state = after_silence(state, event.time - INSTANT, check_at, rules)
@@ -75,7 +78,15 @@ def read_events(
             errors = _recent_errors(errors, event, rules)
             state = open_incident(event, _standing(notice, event, rules), rules)
             state = state.revised(recent_host_errors=sum(each.count for each in errors))
-    return settled, Bookmark(state, notice, errors)
+        if event.kind is Kind.HOST_REPORTED and not (state and state.phase is Phase.OPEN):
+            report = event
+        elif report and state and event.kind in FAILURES:
+            if event.time <= report.time + _REPORT_STANDS_FOR:
+                state = after_event(state, report, rules)
+            report = None
+        elif event.kind in RETURNS:
+            report = None
+    return settled, Bookmark(state, notice, errors, report)
 
 
 def incidents_of(
