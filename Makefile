@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench check-chart
 
 demo: .venv/installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" hostwatch demo
@@ -18,6 +18,10 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
+
+check-chart: .venv/installed-dev
+	.ci/install helm kubernetes
+	$(BIN)/pytest tests/deploy/api_server.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "hostwatch needs Python 3.11 or later: make PYTHON=python3.11")'
