@@ -2,14 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
+from pipeline.core.deliver.outbox import Delivered
 from pipeline.core.model.alerts import Alert
 from pipeline.core.model.dead_letters import DeadLetter
+from pipeline.core.model.messages import Message
 from pipeline.core.model.record import Record
 
 Batch = list[Any]
@@ -25,8 +26,7 @@ def count(name: str, number: int = 1) -> None:
 
 def emit(step: str, records: Iterable[Record]) -> Iterator[Any]:
     """Batches for the main output, dead letters for theirs, and a counter for each type of record."""
-    records = iter(records)
-    while batch := list(islice(records, BATCH_SIZE)):
+    for batch in _batches(records):
         kinds = Counter(map(type, batch))
         for kind, number in kinds.items():
             count(f"{step}_{(Alert if issubclass(kind, Alert) else kind).__name__.lower()}", number)
@@ -35,3 +35,17 @@ def emit(step: str, records: Iterable[Record]) -> Iterator[Any]:
             batch = [each for each in batch if not isinstance(each, DeadLetter)]
         if batch:
             yield batch
+
+
+def _batches(records: Iterable[Record]) -> Iterator[Batch]:
+    """A message counts once for each of its VMs, so that those of a storm cannot add up to a huge element."""
+    batch, size = list[Record](), 0
+    for record in records:
+        batch.append(record)
+        message = record.message if isinstance(record, Delivered) else record
+        size += max(message.vm_count, 1) if isinstance(message, Message) else 1
+        if size >= BATCH_SIZE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

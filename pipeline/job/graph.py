@@ -53,13 +53,17 @@ def build(pipeline: beam.Pipeline, job: Job) -> None:
     watched = {"tracked": tracked[MAIN], "grouped": grouped[MAIN]} | "Watch zones" >> Stateful(
         ZoneAlerts(rules), clock, routes
     )
-    alerts = (grouped[MAIN], watched[MAIN]) | "Gather alerts" >> beam.Flatten()
-    routed = alerts | "Route alerts" >> _par_do(RouteAlerts(job.settings))
-    delivered = {"routed": routed[MAIN]} | "Deliver messages" >> outbox
+    # Each step's alerts are routed in its own stage. An alert holds every fact about each of its VMs, so a
+    # very large storm would pass Dataflow's limit on an element that leaves a stage. Its messages do not.
+    routed = watched[MAIN] | "Route alerts" >> _par_do(RouteAlerts(job.settings))
+    group_routed = grouped[MAIN] | "Route group alerts" >> _par_do(RouteAlerts(job.settings))
+    messages = (group_routed[MAIN], routed[MAIN]) | "Gather alerts" >> beam.Flatten()
+    delivered = {"routed": messages} | "Deliver messages" >> outbox
 
     records = (
         *(tracked[MAIN], windows, delivered[MAIN], parsed[COVERAGE]),
-        *(step[DEAD] for step in (parsed, logged, listed, tracked, grouped, watched, routed, delivered)),
+        *(step[DEAD] for step in (parsed, logged, listed, tracked, grouped, watched)),
+        *(step[DEAD] for step in (routed, group_routed, delivered)),
     )
     tables = records | "Make rows" >> MakeRows(clock)
     for label, sink in job.sinks.items():

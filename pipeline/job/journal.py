@@ -9,6 +9,7 @@ import threading
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import cachetools
@@ -29,10 +30,18 @@ class _Page(msgspec.Struct):
     changes: list[Change]
 
 
+class Timers(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What stateful.py remembers of a key's timers since its last input."""
+
+    looping_since: datetime | None = None
+    drained: bool = False
+
+
 class _Head(msgspec.Struct):
     stamp: str = ""
     pages: int = 0
     changes: int = 0
+    timers: Timers = Timers()
 
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -43,7 +52,7 @@ _lock = threading.Lock()
 
 
 class Journal:
-    """One step's use of one key's state: make it, change `memory`, then `commit`.
+    """One step's use of one key's state: make it, change `memory` and `timers`, then `commit`.
 
     `set_aside` has a dead letter for each page or record that could not be decoded. The commit removes them.
     """
@@ -58,6 +67,7 @@ class Journal:
         with _lock:
             cached = _memories.pop(self._head.stamp, None)
         self.memory, self.set_aside = cached or Memory(), list[DeadLetter]()
+        self.timers = self._head.timers
         if stored and not cached:
             self.memory, self.set_aside = read_pages(pages.read(), machine)
 
@@ -72,7 +82,8 @@ class Journal:
         if too_long or self.set_aside or not head.stamp:
             self._pages.clear()
             head, changed = _Head(), list(memory.cells)
-        if changed:
+        if changed or head.timers != self.timers:
+            head.timers = self.timers
             for start in range(0, len(changed), _RECORDS_PER_PAGE):
                 changes = [change_of(memory, each) for each in changed[start : start + _RECORDS_PER_PAGE]]
                 self._pages.add(_encode(_Page(VERSION, head.pages, changes)))

@@ -33,6 +33,7 @@ class StreamClock(JobClock):
     """Follows the TestStream until it ends. The watermark then runs ahead, as it does in a drain."""
 
     end: datetime
+    has_timers = False
 
     def now(self, element_time: Timestamp) -> datetime:
         return min(as_datetime(element_time), self.end)

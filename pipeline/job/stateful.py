@@ -1,4 +1,9 @@
-"""The one transform that hosts any of the state machines, on Beam's state and timers."""
+"""The one transform that runs any of the state machines, on Beam's state and timers.
+
+Beam does not tell a step that the job is draining, and a drain ends only when no timer is left. What a
+drain does is fire event-time timers at once. So a timer that fires far ahead of the clock means a drain,
+and `_Step` makes sure that a machine which keeps waking itself comes to set such a timer.
+"""
 
 import zlib
 from collections import defaultdict
@@ -19,7 +24,7 @@ from pipeline.core.state.driver import Answer, Driver
 from pipeline.core.state.machine import Machine, decode_input
 from pipeline.job.batches import DEAD, MAIN, Batch, count, emit
 from pipeline.job.clock import JobClock, as_datetime
-from pipeline.job.journal import Journal
+from pipeline.job.journal import Journal, Timers
 
 # The watermark follows publish time, so only a drain can carry it this far past the clock.
 _DRAINING = timedelta(seconds=60)
@@ -27,6 +32,10 @@ _DRAINING = timedelta(seconds=60)
 _SAME_MOMENT = timedelta(seconds=1)
 # A drain waits for processing-time timers, so they are set for short waits only.
 _LONGEST_PUNCTUAL = timedelta(minutes=3)
+# A shorter wait may be over before a draining runner gets round to its timer, which then looks on time.
+# So after `_LONGEST_LOOP` of nothing but shorter waits, a key waits this long once.
+_TELLING_WAIT = timedelta(seconds=30)
+_LONGEST_LOOP = timedelta(minutes=5)
 
 
 class Stateful(beam.PTransform):
@@ -37,7 +46,7 @@ class Stateful(beam.PTransform):
     ) -> None:
         """A `punctual` machine also wakes by the worker's clock, so a backlog does not hold it up."""
         super().__init__()
-        self._machine, self._step = machine, _Step(machine, clock, answer, punctual)
+        self._machine, self._step = machine, _Step(machine, clock, answer, punctual and clock.has_timers)
 
     def expand(self, inputs: Any) -> Any:
         """`inputs` is a dict of PCollections. Each name becomes part of a step's label."""
@@ -106,6 +115,7 @@ class _Step(beam.DoFn):
         now, outputs = self._clock.now(time), list[Record]()
         for item in unpack(element[1], self._machine):
             outputs += [item] if isinstance(item, DeadLetter) else driver.receive(item, now)
+        journal.timers = Timers()
         self._set_timers(journal, wake, nudge, now, earliest=as_datetime(time))
         return self._commit(journal, outputs)
 
@@ -123,12 +133,18 @@ class _Step(beam.DoFn):
         if watermark - now > _DRAINING:
             count(f"{self._machine.name}_drained")
             nudge.clear()
+            journal.timers = Timers(drained=True)
             return self._commit(journal, driver.drain(now))
         outputs = driver.wake(min(now, watermark + _SAME_MOMENT), now)
         # A timer that fires a little early may mean clock skew, or a drain. The next one is set twice as
         # far ahead: in a drain it too fires at once, and so the lead soon grows past `_DRAINING`.
-        lead = max(watermark - now, timedelta())
-        self._set_timers(journal, wake, nudge, now, earliest=watermark + lead)
+        earliest = watermark + max(watermark - now, timedelta())
+        due, since = journal.memory.next_wake(), journal.timers.looping_since or now
+        looping = due is not None and due - now < _TELLING_WAIT
+        if looping and now - since >= _LONGEST_LOOP:
+            looping, earliest = False, max(earliest, now + _TELLING_WAIT)
+        journal.timers = Timers(looping_since=since if looping else None)
+        self._set_timers(journal, wake, nudge, now, earliest)
         return self._commit(journal, outputs)
 
     @on_timer(NUDGE)
@@ -141,6 +157,8 @@ class _Step(beam.DoFn):
         nudge: Any = _NUDGE,
     ) -> Iterator[Any]:
         journal, driver = self._open(head, pages)
+        if journal.timers.drained:  # a timer that was already in the bundle fires though it was cleared
+            return self._commit(journal, [])
         now = self._clock.now(time)
         outputs = driver.wake(now, now)
         self._set_timers(journal, wake, nudge, now, earliest=now)
@@ -152,10 +170,13 @@ class _Step(beam.DoFn):
 
     def _set_timers(self, journal: Journal, wake: Any, nudge: Any, now: datetime, earliest: datetime) -> None:
         due = journal.memory.next_wake()
-        if due:
-            wake.set(Timestamp.from_utc_datetime(max(due, earliest)))
-        if due and self._punctual and due - now <= _LONGEST_PUNCTUAL:
+        if not due:
+            return
+        if self._punctual and due - now <= _LONGEST_PUNCTUAL:
             nudge.set(Timestamp.from_utc_datetime(due))
+            # The nudge does the waking. That frees the other timer to stay where only a drain fires it early.
+            earliest = max(earliest, now + 2 * _DRAINING)
+        wake.set(Timestamp.from_utc_datetime(max(due, earliest)))
 
     def _commit(self, journal: Journal, outputs: list[Record]) -> Iterator[Any]:
         journal.commit()

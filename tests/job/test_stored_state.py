@@ -18,6 +18,7 @@ from pipeline.job.streaming import read_options, streaming_pipeline
 from pipeline.sources.config import Settings
 from pipeline.sources.fleet.inventory import Inventory
 from pipeline.tables.destination import DatasetId, Destination
+from tests.support.beam_state import Cell
 from tests.support.timeline import DAY, LiveFlow, at, log
 
 DATAFLOW = [
@@ -30,26 +31,6 @@ DATAFLOW = [
 TRACKER = Tracker(Rules())
 RUN = ["run", "--subscription", "projects/shop-ops/subscriptions/entries"]
 IMAGE = "--sdk_container_image=us-docker.pkg.dev/shop-ops/hostwatch/hostwatch:1"
-
-
-class Cell:
-    """Stands in for a value or a bag of Beam state."""
-
-    def __init__(self):
-        self.value, self.reads = [], 0
-
-    def read(self):
-        self.reads += 1
-        return self.value
-
-    def write(self, value):
-        self.value = value
-
-    def add(self, page):
-        self.value = [*self.value, page]
-
-    def clear(self):
-        self.value = []
 
 
 def put(head, pages, name, second=0):
