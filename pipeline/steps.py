@@ -88,7 +88,9 @@ def ask_fleet(fleet: Fleet, rules: Rules, question: Question) -> Any:
 
 def ask_settings(watcher: SettingsWatcher, question: Question) -> Any:
     """Answers the questions of the machines that raise alerts."""
-    return routing_version(watcher.current.config) if isinstance(question, RoutingVersion) else None
+    if isinstance(question, RoutingVersion) and watcher.live_path:
+        return routing_version(watcher.current.config)
+    return None
 
 
 def route_alerts(records: Iterable[Record], watcher: SettingsWatcher) -> Iterator[Record]:

@@ -4,6 +4,7 @@ import gc
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
@@ -51,12 +52,8 @@ def run_replay(
     ):
         staging = Path(name)
         folder.prepare(staging)
-
-        def keep(records: Iterable[Record]) -> None:
-            for table, rows in steps.make_rows(records, None).items():
-                folder.append(staging, table, rows)
-
-        replay = Replay(fleet, settings, keep, until)
+        keep = partial(_stage_rows, staging)
+        replay = Replay(fleet, settings, keep, until, use_second_process=True)
         for each in inputs:
             replay.read(progress.follow(read(each)))
         progress.say_tracking()
@@ -69,6 +66,11 @@ def run_replay(
 
             replay.counters["rows_rejected"] = upload_folder(staging, *out.dataset)
         return Summary(staging, replay.counters, [*remarks, *progress.remarks])
+
+
+def _stage_rows(staging: Path, records: Iterable[Record]) -> None:
+    for table, rows in steps.make_rows(records, None).items():
+        folder.append(staging, table, rows)
 
 
 class _Progress:

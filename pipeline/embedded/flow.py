@@ -29,9 +29,7 @@ class Flow:
         self.windows = Stage(WindowTotals(rules.timing), ask)
 
         def ask_either(question: Question) -> Any:
-            # A dry run never reloads its config, so its routes need no checking.
-            live = success is not Delivery.DRY_RUN
-            return (live and steps.ask_settings(settings, question)) or ask(question)
+            return steps.ask_settings(settings, question) or ask(question)
 
         self.groups = Stage(GroupAlerts(rules), ask_either)
         self.zones = Stage(ZoneAlerts(rules), ask_either)
@@ -45,15 +43,25 @@ class Flow:
 
         With `announce`, only the tracked records that it accepts can lead to an alert. All become rows.
         """
+        decided = self.decide(events, round, announce)
+        return decided + self.deliver(decided, round)
+
+    def decide(
+        self, events: Sequence[Record], round: Round, announce: Callable[[Record], bool] | None = None
+    ) -> list[Record]:
+        """The first half of `run`, from events to alerts. It needs nothing from the second."""
         tracked = self.tracker.run(events, round)
         windows = self.windows.run(count_per_zone(tracked, self._rules.timing.window), round)
         news = list(filter(announce, tracked)) if announce else tracked
         grouped = self.groups.run(news, round)
         watched = self.zones.run([*news, *grouped], round)
-        routed = list(steps.route_alerts([*grouped, *watched], self._settings))
-        delivered = self.outbox.run(routed, round)
-        letters = (each for each in events if isinstance(each, DeadLetter))
-        return [*letters, *tracked, *windows, *grouped, *watched, *routed, *delivered]
+        letters = (each for each in events if type(each) is DeadLetter)
+        return [*letters, *tracked, *windows, *grouped, *watched]
+
+    def deliver(self, records: Sequence[Record], round: Round) -> list[Record]:
+        """Routes, words and sends the alerts among `records`."""
+        routed = list(steps.route_alerts(records, self._settings))
+        return routed + self.outbox.run(routed, round)
 
     def forget_changes(self) -> None:
         """For a caller that stores nothing."""

@@ -3,8 +3,10 @@
 from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -22,12 +24,16 @@ from pipeline.core.state.machine import INSTANT
 from pipeline.core.times import period_of
 from pipeline.core.track.tracker import Repeat
 from pipeline.embedded.flow import Flow
+from pipeline.embedded.second_process import Consumer, second_process
 from pipeline.embedded.stage import Round
 from pipeline.notify.sender import DryRun
 from pipeline.sources.config import Settings, SettingsWatcher
 from pipeline.sources.files.exports import Chunk
 
+Keep = Callable[[list[Record]], None]
+
 _EVENTS_PER_ROUND = 2000
+_MIN_ROUNDS_FOR_SECOND_PROCESS = 20  # fewer do not repay its start
 # Named as the job's counters are.
 _COUNTERS = {Event: "track_event", Repeat: "track_repeat", DeadLetter: "dead_letters"}
 _time = attrgetter("time")
@@ -39,8 +45,9 @@ class Replay:
 
     fleet: Fleet
     settings: Settings
-    keep: Callable[[list[Record]], None]
+    keep: Keep
     until: datetime | None = None  # None: the newest entry's time
+    use_second_process: bool = False  # if the input is large; `keep` is then pickled, and called there too
     counters: Counter[str] = field(default_factory=Counter)
     spans: list[Coverage] = field(default_factory=list)  # from each source's oldest entry to its newest
     _events: list[Event] = field(default_factory=list)
@@ -75,7 +82,8 @@ class Replay:
                 entries=entries, ignored=ignored, after_until=later, parse_deadletter=len(letters)
             )
             self._events += events
-            self._keep(letters)
+            self.counters["dead_letters"] += len(letters)
+            self.keep(letters)
         if extremes:
             self.spans.append(Coverage(min(extremes), max(extremes), "replay", frozenset(projects)))
 
@@ -89,26 +97,45 @@ class Replay:
         listed = [each for each in steps.list_notices(self.fleet, rules, newest) if isinstance(each, Event)]
         self.counters["listed"] = len(listed)
         rounds, self._events = _rounds(self._events + listed, rules.timing), []
-        # Looking at a VM now says nothing about the past, so no question about one is answered.
-        flow = Flow(
-            rules,
-            SettingsWatcher(self.settings, reload=False),
-            ask=lambda _: None,
-            send=DryRun().answer,
-            success=Delivery.DRY_RUN,
-        )
-        last = Round(self.until or newest, flush=flush)
-        while rounds:
-            # Policies are added only now, and each round is let go once it has run, to save memory.
-            events, next_time = rounds.popleft()
-            records = steps.add_policy(events, self.fleet, rules)
-            self._keep(flow.run(records, Round(next_time - INSTANT) if next_time else last))
-            flow.forget_changes()
+        flow, last = _dry_flow(self.settings), Round(self.until or newest, flush=flush)
+        finisher = partial(_finisher, self.settings, self.keep)
+        apart = self.use_second_process and len(rounds) >= _MIN_ROUNDS_FOR_SECOND_PROCESS
+        with (
+            second_process(finisher, self.counters)
+            if apart
+            else nullcontext(finisher(self.counters)) as finish
+        ):
+            while rounds:
+                # Policies are added only now, and each round is let go once it has run, to save memory.
+                events, next_time = rounds.popleft()
+                round = Round(next_time - INSTANT) if next_time else last
+                finish(flow.decide(steps.add_policy(events, self.fleet, rules), round), round)
+                flow.forget_changes()
 
-    def _keep(self, records: list[Record]) -> None:
+
+def _dry_flow(settings: Settings) -> Flow:
+    # Looking at a VM now says nothing about the past, so no question about one is answered.
+    return Flow(
+        settings.config.rules,
+        SettingsWatcher(settings, reload=False),
+        ask=lambda _: None,
+        send=DryRun().answer,
+        success=Delivery.DRY_RUN,
+    )
+
+
+def _finisher(settings: Settings, keep: Keep, counters: Counter[str]) -> Consumer:
+    """The rest of each round: it words the alerts, and keeps and counts every record."""
+    flow = _dry_flow(settings)
+
+    def finish(records: list[Record], round: Round) -> None:
+        records += flow.deliver(records, round)
+        flow.forget_changes()
         kinds = Counter(map(type, records))
-        self.counters.update({name: kinds[kind] for kind, name in _COUNTERS.items()})
-        self.keep(records)
+        counters.update({name: kinds[kind] for kind, name in _COUNTERS.items()})
+        keep(records)
+
+    return finish
 
 
 def _rounds(events: list[Event], timing: Timing) -> deque[tuple[list[Event], datetime | None]]:

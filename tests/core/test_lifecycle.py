@@ -57,6 +57,7 @@ STANDING = {
 def test_a_standing_alert_goes_to_whoever_the_routes_name_now(kind):
     config = "groups: [{by: ring, critical_at: 2}]\nreceivers: {%s: {console: {}}}"
     flow = LiveFlow(RING, config % "old", success=Delivery.SENT)
+    flow.settings.live_path = "/etc/hostwatch.yaml"
     for entry in STANDING[kind]:
         flow.gets(0, entry)
     flow.until(at(70))
