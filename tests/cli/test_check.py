@@ -155,7 +155,7 @@ def test_send_test_sends_a_marked_message_and_reports_a_refusal(config):
     with SlackServer() as slack:
         env = {"SLACK_URL": slack.webhook_url}
         assert hostwatch("check", "--config", config, "--send-test", env=env).returncode == 0
-        assert "[TEST]" in slack.messages[0].shown
+        assert "[SIMULATED]" in slack.messages[0].shown
         slack.fail(Reply(404, "no_service"))
         said = refusal("check", "--config", config, "--send-test", env=env)
     assert "did not reach db" in said

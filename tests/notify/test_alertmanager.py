@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from msgspec.structs import replace
 
-from pipeline.check.samples import send_test
+from pipeline.check import send_test
 from pipeline.core.config.receivers import AlertmanagerReceiver, Receiver
 from pipeline.core.model.events import Severity
 from pipeline.core.model.messages import AlertKind, Result, Send
@@ -118,8 +118,9 @@ def test_it_takes_every_kind_of_message(manager):
     assert (group["labels"]["group"], {"zone", "instance"} & {*group["labels"]}) == ("ring", set())
 
 
-def test_neither_a_test_nor_a_digest_stays_open(manager):
-    assert send_test(settings_of(config(manager.url)), "ops", datetime.now(UTC)).result is Result.SENT
+def test_neither_a_test_nor_a_digest_stays_open(manager, monkeypatch):
+    monkeypatch.setattr(send_test, "PAGE_SECONDS", 0)
+    assert send_test.send_tests(settings_of(config(manager.url)), print) == {"ops": ""}
     assert manager.firing == []
     outcome = send(down(kind=AlertKind.DIGEST, updatable=False), manager.url)
     [digest] = manager.firing

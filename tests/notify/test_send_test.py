@@ -1,11 +1,17 @@
 """What `hostwatch check` does for receivers. Alertmanager's turn is in test_alertmanager.py."""
 
+import signal
+import subprocess
+
 import pytest
 
 from pipeline.check import samples
+from pipeline.check.send_test import send_tests
 from pipeline.core.errors import InputError
-from pipeline.core.model.messages import Result
 from pipeline.sources.config import Settings
+from tests.support.clock import SimulatedClock
+from tests.support.command import HOSTWATCH
+from tests.support.emulator import wait_until
 from tests.support.paging_servers import ChatServer, PagerDutyServer
 from tests.support.slack_server import LOSE_REPLY, PASS, Reply
 from tests.support.timeline import T, settings_of
@@ -13,39 +19,62 @@ from tests.support.timeline import T, settings_of
 
 @pytest.fixture
 def pager(monkeypatch):
-    monkeypatch.setattr(samples, "_CLOSING_DELAYS", (0, 0, 0))
     with PagerDutyServer() as server:
         monkeypatch.setenv("KEY", server.routing_key)
         yield server
 
 
-def page(pager):
-    config = f"receivers: {{ops: {{pagerduty: {{routing_key: 'env:KEY', api_url: '{pager.api_url}'}}}}}}"
-    return samples.send_test(settings_of(config), "ops", T)
+def paging(pager):
+    return f"receivers: {{ops: {{pagerduty: {{routing_key: 'env:KEY', api_url: '{pager.api_url}'}}}}}}"
+
+
+def error_of(config, clock=None):
+    return send_tests(settings_of(config), print, clock or SimulatedClock(T))["ops"]
 
 
 @pytest.mark.parametrize(
-    ("faults", "result"),
-    [((), Result.SENT), ((PASS, Reply(429), LOSE_REPLY), Result.SENT), ((LOSE_REPLY,), Result.RETRY)],
+    ("faults", "fails"), [((), False), ((PASS, Reply(429), LOSE_REPLY), False), ((LOSE_REPLY,), True)]
 )
-def test_a_test_page_is_closed_again(pager, faults, result):
+def test_a_test_page_is_closed_again(pager, faults, fails):
     pager.fail(*faults)
-    assert (page(pager).result, pager.story) == (result, [("info", "resolved")])
-    assert "[TEST]" in pager.pages[0].triggers[0]["payload"]["summary"]
+    assert (bool(error_of(paging(pager))), pager.story) == (fails, [("critical", "resolved")])
+    assert "[SIMULATED]" in pager.pages[0].triggers[0]["payload"]["summary"]
+
+
+def test_a_page_stays_open_for_longer_than_alertmanager_waits(pager):
+    clock, seen = SimulatedClock(T), []
+    clock.start("on call", lambda: (clock.sleep(40), seen.extend(pager.story)))
+    error_of(paging(pager), clock)
+    assert [state != "resolved" for _, state in seen] == [True]
+
+
+def test_ctrl_c_closes_the_page(pager, tmp_path):
+    (config := tmp_path / "c.yaml").write_text(paging(pager))
+    with subprocess.Popen([HOSTWATCH, "check", "--config", config, "--send-test"]) as process:
+        wait_until(lambda: pager.story)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30)
+    assert pager.story == [("critical", "resolved")]
 
 
 def test_a_page_that_cannot_be_closed_is_reported(pager):
     pager.fail(PASS, *[Reply(503)] * 3)
-    assert page(pager).reason.endswith(
-        "503 Service Unavailable; if the test opened a page, resolve it by hand"
-    )
+    assert error_of(paging(pager)).endswith("Unavailable; if the test opened a page, resolve it by hand")
 
 
-def test_a_chat_gets_one_message(monkeypatch):
+def test_a_chat_gets_the_start_and_the_end_whatever_the_routes_and_silences(monkeypatch):
+    config = """
+receivers: {ops: {google_chat: {webhook_url: 'env:URL'}}}
+routes: [{match: {name: other}, receivers: ops}]
+silences: [{match: {name: '*'}, until: 2199-01-01}]
+"""
     with ChatServer() as chat:
         monkeypatch.setenv("URL", chat.webhook_url)
-        samples.send_test(settings_of("receivers: {ops: {google_chat: {webhook_url: 'env:URL'}}}"), "ops", T)
-    assert ["[TEST]" in each.text for each in chat.messages] == [True]
+        assert error_of(config) == ""
+    start, end = (each.text for each in chat.messages)
+    assert "CRITICAL  [SIMULATED] sample-db-1" in start
+    assert "gcloud compute instances start sample-db-1" in start
+    assert "RESOLVED  [SIMULATED] sample-db-1" in end
 
 
 def with_body(name, templates):
