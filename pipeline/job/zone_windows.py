@@ -24,12 +24,13 @@ class CountPerZone(beam.PTransform):
         self._timing = timing
 
     def expand(self, tracked: beam.PCollection) -> beam.PCollection:
-        timing, soon = self._timing, trigger.AfterProcessingTime(REFRESH_SECONDS)
+        timing = self._timing
+        # The watermark follows publish time, so it cannot say when a window of entry time is complete.
+        # A row is revised soon after each new entry, however late. A batch runner has no processing time.
+        revise = trigger.Repeatedly(trigger.AfterProcessingTime(REFRESH_SECONDS))
         windows = beam.WindowInto(
             window.FixedWindows(timing.window.total_seconds()),
-            # The watermark follows publish time, so it cannot say when a window of entry time is
-            # complete. A row is revised soon after each new entry, however early or late.
-            trigger=trigger.AfterWatermark(early=soon, late=soon),
+            trigger=trigger.DefaultTrigger() if tracked.is_bounded else revise,
             accumulation_mode=trigger.AccumulationMode.ACCUMULATING,
             allowed_lateness=(timing.late_limit + timing.window).total_seconds(),
         )

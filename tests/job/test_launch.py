@@ -71,6 +71,11 @@ def test_workers_get_the_given_image_or_this_one_or_the_checkout(
     assert options.view_as(SetupOptions).setup_file == setup_file
 
 
+def test_each_worker_runs_one_process():
+    experiments = built(*DATAFLOW, IMAGE).options.get_all_options()["experiments"]
+    assert "no_use_multiple_sdk_containers" in experiments
+
+
 def test_a_checkout_cannot_be_packaged_without_setuptools(monkeypatch):
     monkeypatch.setitem(sys.modules, "setuptools", None)
     with pytest.raises(InputError, match="pip install setuptools"):

@@ -1,83 +1,25 @@
-"""What a Dataflow update depends on: the labels and coders of stateful steps, and the format of the state."""
+"""What a Dataflow update depends on: the format of the state. tests/released compares the graph."""
 
 import base64
 import json
 import random
 from pathlib import Path
 
-from apache_beam import coders
-from apache_beam.transforms.userstate import get_dofn_specs
-
 from pipeline.core.config.schema import Rules
 from pipeline.core.state.memory import Memory
 from pipeline.core.track.tracker import Backlog, Tracker
 from pipeline.job import journal
 from pipeline.job.journal import Journal, read_pages
-from pipeline.job.per_process import PerProcess
-from pipeline.job.streaming import read_options, streaming_pipeline
-from pipeline.sources.config import Settings
-from pipeline.sources.fleet.inventory import Inventory
-from pipeline.tables.destination import DatasetId, Destination
 from tests.support.beam_state import Cell
 from tests.support.timeline import DAY, LiveFlow, at, log
 
-DATAFLOW = [
-    "--runner=DataflowRunner",
-    "--project=shop-ops",
-    "--region=us-central1",
-    "--temp_location=gs://shop-ops/temp",
-    "--dry_run=true",
-]
 TRACKER = Tracker(Rules())
-RUN = ["run", "--subscription", "projects/shop-ops/subscriptions/entries"]
-IMAGE = "--sdk_container_image=us-docker.pkg.dev/shop-ops/hostwatch/hostwatch:1"
 
 
 def put(head, pages, name, second=0):
     opened = Journal(head, pages, TRACKER)
     opened.memory.put(name, Backlog(at(second), at(0)), at(second))
     opened.commit()
-
-
-def coder_into(step):
-    return str(coders.registry.get_coder(step.inputs[0].element_type))
-
-
-def test_the_steps_that_hold_state_keep_their_labels_state_names_and_coders():
-    options = read_options([*DATAFLOW, IMAGE])
-    pipeline = streaming_pipeline(
-        RUN[2],
-        Destination(dataset=DatasetId("shop-ops", "hostwatch")),
-        PerProcess.here(Inventory()),
-        Settings(),
-        options,
-    )
-    stateful, shuffles, todo = {}, {}, list(pipeline.transforms_stack)
-    while todo:
-        step = todo.pop()
-        todo += step.parts
-        if type(step.transform).__name__ in ("GroupByKey", "_ReadFromPubSub", "ReadFromPubSub"):
-            shuffles[step.full_label] = step
-        elif hasattr(step.transform, "dofn") and any(specs := get_dofn_specs(step.transform.dofn)):
-            stateful[step.full_label] = sorted(spec.name for kind in specs for spec in kind), coder_into(step)
-
-    assert "no_use_multiple_sdk_containers" in options.get_all_options()["experiments"]
-    names = ["head", "pages", "ts-nudge", "ts-wake"]
-    assert stateful == {
-        f"{step}/Step/ParDo(Machine)": (names, "TupleCoder[StrUtf8Coder, BytesCoder]")
-        for step in ("Track VMs", "Watch groups", "Watch zones", "Deliver messages")
-    }
-    tables = ("events", "incidents", "zone_windows", "alerts", "dead_letters", "coverage")
-    assert set(shuffles) == {
-        "Read entries",
-        "Count per zone/Add up/GroupByKey",
-        *(f"Write dataset/Insert {table}/_StreamToBigQuery/CommitInsertIds/GroupByKey" for table in tables),
-    }
-    # Beam chooses this coder from type hints, so a change to `Tally` would break an update.
-    assert coder_into(shuffles["Count per zone/Add up/GroupByKey"]) == (
-        "TupleCoder[TupleCoder[StrUtf8Coder, VarIntCoder],"
-        " TupleCoder[MapCoder[StrUtf8Coder, VarIntCoder], FastPrimitivesCoder]]"
-    )
 
 
 def test_state_of_version_1_opens_whole_and_its_incidents_go_on():
