@@ -3,6 +3,7 @@
 import os
 import signal
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ os.environ.update(
     NO_GCE_CHECK="true",
     CLOUDSDK_CORE_CHECK_GCE_METADATA="false",
     CHECKPOINT_DISABLE="1",
+    TZ="UTC",
     GCE_METADATA_HOST="127.0.0.1:9",
     GCE_METADATA_IP="127.0.0.1:9",
     GCE_METADATA_ROOT="127.0.0.1:9",
@@ -27,6 +29,7 @@ os.environ.update(
     # Python processes that tests start load the guard as their sitecustomize.
     PYTHONPATH=str(GUARD),
 )
+time.tzset()
 for name in ("GOOGLE_APPLICATION_CREDENTIALS", "PUBSUB_EMULATOR_HOST", "BIGQUERY_EMULATOR_HOST"):
     os.environ.pop(name, None)
 

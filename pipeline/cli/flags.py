@@ -52,12 +52,32 @@ def destination(out: Path | None, dataset: str | None, project: str | None) -> D
 
 
 def time_flag(flag: str, text: str, now: datetime) -> datetime:
-    from pipeline.core.times import parse_time
+    return _echoed(flag, span_flag(flag, text, now)[0])
+
+
+def span_flag(
+    flag: str, text: str, now: datetime, after: datetime | None = None
+) -> tuple[datetime, datetime]:
+    """A time that names no zone is in the machine's."""
+    from dateutil.tz import tzlocal
+
+    from pipeline.core.times import parse_span
 
     try:
-        return parse_time(text, now)
+        return parse_span(text, now, tzlocal(), after)
     except InputError as error:
         raise InputError(f"{flag}: {error}") from None
+
+
+def _echoed(flag: str, time: datetime) -> datetime:
+    """Results are in UTC, so on a machine that is not, this says how a typed time was read."""
+    from dateutil.tz import tzlocal
+
+    from pipeline.core.times import format_time
+
+    if (local := format_time(time, tzlocal())) != format_time(time):
+        typer.echo(f"{flag} is {local} ({format_time(time)}).", err=True)
+    return time
 
 
 def project_list(values: list[str] | None) -> list[str]:
@@ -81,10 +101,14 @@ def open_store(folder: Path | None, dataset: str | None) -> "Store":
 def read_range(
     since: str | None, until: str | None, now: datetime, *, end_included: bool = False
 ) -> tuple[datetime | None, datetime | None]:
-    from pipeline.core.times import format_time, parse_span, parse_time
+    from pipeline.core.times import format_time
 
-    start = None if since is None else parse_time(since, now)
-    end = None if until is None else parse_span(until, now)[1 if end_included else 0]
+    start = None if since is None else time_flag("--since", since, now)
+    end = (
+        None
+        if until is None
+        else _echoed("--until", span_flag("--until", until, now)[1 if end_included else 0])
+    )
     if start and end and start >= end:
         raise InputError(f"--since {format_time(start)} is not before --until {format_time(end)}")
     return start, end

@@ -16,6 +16,7 @@ from pipeline.cli.flags import (
     open_store,
     read_labels,
     read_range,
+    span_flag,
 )
 from pipeline.core.errors import InputError
 
@@ -30,7 +31,9 @@ def history(
     dataset: FromDataset = None,
     at: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="Such as 'yesterday 03:12', '2h ago' or a whole day. In UTC."),
+        typer.Option(
+            metavar="TIME", help="Such as 'yesterday 03:12', '2h ago' or a whole day. In this machine's zone."
+        ),
     ] = None,
     around: Annotated[
         str | None, typer.Option(metavar="DURATION", help="How far either side of --at.", show_default="30m")
@@ -59,7 +62,7 @@ def history(
     ] = False,
 ) -> None:
     """Was it Google? Show the host events and incidents around a time."""
-    from pipeline.core.times import parse_duration, parse_span
+    from pipeline.core.times import parse_duration
     from pipeline.report import terminal
     from pipeline.report.history import text
     from pipeline.report.history.query import HistoryQuery, read_history
@@ -73,7 +76,7 @@ def history(
     if at is not None:
         if start or end:
             raise InputError("give either --at, or --since and --until")
-        first, last = parse_span(at, now)
+        first, last = span_flag("--at", at, now)
         reach = parse_duration(around or ("30m" if first == last else "0s"))
         start, end = first - reach, last + reach
     elif around:

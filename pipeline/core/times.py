@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import product
+from zoneinfo import ZoneInfo, available_timezones
 
 from dateutil import parser, tz
 from dateutil.relativedelta import relativedelta
@@ -31,7 +32,7 @@ _ZONE_HOURS = {
     **{"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3},
     **{"SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13},
 }
-_ZONE_NAME = re.compile(r" ([A-Za-z]+(?:/[A-Za-z_-]+){1,2})$")
+_ZONE_NAME = re.compile(r" ([A-Za-z]+(?:/[A-Za-z][\w+-]*){1,2})$")
 _DAYS_FROM_TODAY = {"YESTERDAY": -1, "TODAY": 0, "TOMORROW": 1}
 _DAY_WORD = re.compile(rf"\b({'|'.join(_DAYS_FROM_TODAY)})\b,?")
 _DEFAULTS = (datetime(2008, 8, 1, tzinfo=UTC), datetime(2012, 2, 2, 1, tzinfo=UTC))
@@ -49,12 +50,27 @@ def parse_duration(text: str) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-def parse_time(text: str, now: datetime) -> datetime:
-    """A time in UTC, which is also the zone of a text that names none. A duration means that long ago."""
-    return parse_span(text, now)[0]
+def time_zone(name: str) -> ZoneInfo:
+    """By its name in the tz database, in any letter case."""
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        if known := next((each for each in available_timezones() if each.lower() == name.lower()), None):
+            return ZoneInfo(known)
+    raise InputError(f"there is no time zone called {name!r:.60}; give one such as Europe/Amsterdam")
 
 
-def parse_span(text: str, now: datetime) -> tuple[datetime, datetime]:
+def parse_time(text: str, now: datetime, zone: tzinfo = UTC, after: datetime | None = None) -> datetime:
+    """A time in UTC. `zone` is that of a text that names none, and a duration means that long ago.
+
+    A weekday is the latest one, or with `after`, the first from that time on.
+    """
+    return parse_span(text, now, zone, after)[0]
+
+
+def parse_span(
+    text: str, now: datetime, zone: tzinfo = UTC, after: datetime | None = None
+) -> tuple[datetime, datetime]:
     """The first and last instant that a text names. They differ for a whole day or month."""
     words, length = " ".join(text.split()), relativedelta()
     ago = words.lower().removesuffix("ago").removeprefix("-").strip()
@@ -66,7 +82,7 @@ def parse_span(text: str, now: datetime) -> tuple[datetime, datetime]:
         elif re.fullmatch(r"\d{10}(\.\d+)?|\d{13}", words):  # Unix time, in seconds or milliseconds
             time = datetime.fromtimestamp(float(words) / (1000 if words[10:].isdigit() else 1), UTC)
         else:
-            time, length = _on_calendar(words, now)
+            time, length = _on_calendar(words, now, zone, after)
         if not 1900 < time.year < 9000:
             raise ValueError(time)
         last = time + length - timedelta.resolution if length else time
@@ -83,8 +99,8 @@ def period_of(time: datetime, length: timedelta) -> tuple[datetime, datetime]:
     return start, start + length
 
 
-def format_time(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC"
+def format_time(time: datetime, zone: tzinfo = UTC) -> str:
+    return f"{time.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
 
 
 def format_duration(seconds: float) -> str:
@@ -98,12 +114,12 @@ def format_duration(seconds: float) -> str:
     return " ".join(f"{count:,} {unit}" for count, unit in parts[:2] if count) or "0 s"
 
 
-def _on_calendar(text: str, now: datetime) -> tuple[datetime, relativedelta]:
-    words, place = text.upper(), None
+def _on_calendar(
+    text: str, now: datetime, place: tzinfo, after: datetime | None
+) -> tuple[datetime, relativedelta]:
+    words = text.upper()
     if named := _ZONE_NAME.search(text):
-        words, place = words[: named.start()], tz.gettz(named[1]) or tz.gettz(named[1].title())
-        if place is None:
-            raise InputError(f"{text!r}: there is no time zone called {named[1]}")
+        words, place = words[: named.start()], time_zone(named[1])
     # dateutil reads UTC+2 as POSIX does, two hours behind. People mean two hours ahead.
     words = re.sub(r"(?:UTC|GMT) ?(?=[+-]\d)", "", words)
     day_word = _DAY_WORD.search(words)
@@ -121,10 +137,14 @@ def _on_calendar(text: str, now: datetime) -> tuple[datetime, relativedelta]:
         whole_month = time.month == other.month and time.day != other.day
         length = relativedelta(months=1) if whole_month else relativedelta(days=1)
     if time.month != other.month:
-        today = now.astimezone(time.tzinfo).replace(hour=0, minute=0, second=0, microsecond=0)
-        # A weekday is read forward from the default, so this finds the latest one.
-        days = _DAYS_FROM_TODAY[day_word[1]] if day_word else -6 if _WEEKDAY.search(words) else 0
-        time = _read(text, words, today + timedelta(days=days), place)
+        weekday = not day_word and _WEEKDAY.search(words)
+        base = after if weekday and after else now
+        midnight = base.astimezone(time.tzinfo).replace(hour=0, minute=0, second=0, microsecond=0)
+        # dateutil reads a weekday forward from the default, so starting six days back finds the latest one.
+        days = _DAYS_FROM_TODAY[day_word[1]] if day_word else -6 if weekday and not after else 0
+        time = _read(text, words, midnight + timedelta(days=days), place)
+        if weekday and after and time < after:
+            time += timedelta(days=7)
     elif day_word:
         raise ValueError(words)
     elif time.year != other.year:
@@ -134,12 +154,12 @@ def _on_calendar(text: str, now: datetime) -> tuple[datetime, relativedelta]:
     return time, length
 
 
-def _read(text: str, words: str, default: datetime, place: tzinfo | None) -> datetime:
+def _read(text: str, words: str, default: datetime, place: tzinfo) -> datetime:
     def zone(name: str | None, offset: int | None) -> tzinfo:
         if offset is not None:
             return tz.tzoffset(None, offset)
         if name is None:
-            return place or tz.UTC
+            return place
         if name not in _ZONE_HOURS:
             raise InputError(f"{text!r}: the time zone {name} is ambiguous; give an offset such as +05:30")
         return tz.tzoffset(None, _ZONE_HOURS[name] * 3600)

@@ -120,4 +120,5 @@ def _regex(pattern: str) -> str:
 
 def _or_by_name(condition: str, unknown: str) -> str:
     """A row may lack what is asked for, as when its VM was deleted. Other rows of that VM then decide."""
-    return f"({condition} OR ({unknown} AND {VM_PATH} IN (SELECT {VM_PATH} FROM {EVERY_EVENT} WHERE {condition})))"
+    matching_vms = f"SELECT {VM_PATH} FROM {EVERY_EVENT} WHERE {condition}"
+    return f"({condition} OR ({unknown} AND {VM_PATH} IN ({matching_vms})))"

@@ -1,20 +1,28 @@
 """What `hostwatch silence` prints."""
 
-import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from difflib import get_close_matches
 
 from pipeline.core.config.schema import Silence
 from pipeline.core.config.silences import describe
-from pipeline.core.times import format_duration, format_time
+from pipeline.core.times import format_duration
+from pipeline.notify.wording.silence import silence_command
 from pipeline.report.terminal import print_table, say
+from pipeline.report.words import local_time
 
 
 def print_added(silence: Silence, config_path: str, now: datetime) -> None:
     start = f"from {_when(silence.starts, now)} " if silence.starts and silence.starts > now else ""
     say(f"Silenced {describe(silence.match)} {start}until {_when(silence.until, now)}.")
-    say("A host that runs with this config reads it within 15 s. To end it early:")
-    say(f"  {shlex.join(['hostwatch', 'silence', '--config', config_path, '--lift', silence.id])}")
+    say("hostwatch reads it, if it runs with this config, within 15 s. To end it early:")
+    say(f"  {silence_command('--config', config_path, '--lift', silence.id)}")
+
+
+def unknown_name(what: str, name: str, known: Collection[str]) -> str:
+    nearest = get_close_matches(name, known, n=1, cutoff=0.5)
+    advice = f" Did you mean {nearest[0]}?" if nearest else ""
+    return f"No {what} called {name} is known, so this may silence nothing.{advice}"
 
 
 def print_lifted(lifted: Silence, stored: Sequence[Silence], now: datetime) -> None:
@@ -42,8 +50,8 @@ def print_list(added: Sequence[Silence], in_config: Sequence[Silence] | None, no
     if rows:
         print_table("Silences", ("ID", "Matches", "Starts", "Ends", "Reason"), rows)
     else:
-        say("There are no silences beside the config." if in_config is None else "There are no silences.")
+        say("There are no silences in the silences file." if in_config is None else "There are no silences.")
 
 
 def _when(time: datetime, now: datetime) -> str:
-    return f"{format_time(time)} (in {format_duration((time - now).total_seconds())})"
+    return f"{local_time(time)} (in {format_duration((time - now).total_seconds())})"

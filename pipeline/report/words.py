@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 
+from dateutil.tz import tzlocal
+
 from pipeline.core.model.kinds import Kind, is_run_limit
 from pipeline.core.text import first_few, one_line, plural
 from pipeline.core.times import format_duration, format_time
@@ -68,6 +70,19 @@ def count_of(count: int, kind: str) -> str:
 def bare_time(time: datetime) -> str:
     """For where a heading, or the rest of the line, says that it is in UTC."""
     return format_time(time).removesuffix(" UTC")
+
+
+def local_time(time: datetime) -> str:
+    """In the machine's zone, which is the one that people type in."""
+    return format_time(time, tzlocal())
+
+
+def local_span_text(span: Span) -> str:
+    """In the machine's zone. If that is not UTC, the span follows in UTC, as the tables have it."""
+    start, end = map(local_time, span)
+    if (start, end) == tuple(map(format_time, span)):
+        return span_text(span)
+    return f"{start if start == end else f'{start} to {end.removeprefix(start[:11])}'} ({span_text(span)})"
 
 
 def span_text(span: Span) -> str:

@@ -3,9 +3,11 @@
 import dataclasses
 import logging
 import posixpath
+import re
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +20,7 @@ from pipeline.core.errors import InputError
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.text import one_line
 from pipeline.sources.files.paths import find_files, read_text
-from pipeline.sources.silences.file import Silences, read_silences, silences_path
+from pipeline.sources.silences.file import Silences, read_silences
 
 RELOAD_SECONDS = 10
 
@@ -32,6 +34,10 @@ class Settings:
     path: str | None = None
     added_silences: Silences = ()  # those of `config.silences` that came from the silences file
 
+    @property
+    def silences_path(self) -> str:
+        return _silences_path(self.path or "", self.config)
+
     def with_silences(self, added: Silences) -> "Settings":
         own = self.config.silences[: len(self.config.silences) - len(self.added_silences)]
         config = replace(self.config, silences=own + added)
@@ -44,7 +50,7 @@ def load_settings(path: str | None) -> Settings:
         return Settings()
     settings = load_without_silences(path)
     try:
-        return settings.with_silences(read_silences(path))
+        return settings.with_silences(read_silences(settings.silences_path))
     except InputError as error:
         log.warning("Going on without the silences in %s", one_line(str(error)))
         return settings
@@ -55,8 +61,7 @@ def load_without_silences(path: str) -> Settings:
     config = read_config(path)
     if not config.templates:
         return Settings(config, {}, path)
-    elsewhere = config.templates.startswith(("gs://", "~"))
-    folder = config.templates if elsewhere else posixpath.join(posixpath.dirname(path), config.templates)
+    folder = _relative_to(path, config.templates)
     files = [file for file in find_files([folder]) if file.endswith(".j2")]
     if not files:
         raise InputError(f"{path}: templates: there is no .j2 file in {folder}")
@@ -67,6 +72,28 @@ def load_without_silences(path: str) -> Settings:
 
 def read_config(path: str) -> Config:
     return parse_config(read_text(path, MAX_CONFIG_BYTES), path)
+
+
+def find_silences(config_path: str) -> str:
+    """The path of a config's silences file. A config that is broken elsewhere must not stop a silence."""
+    text = read_text(config_path, MAX_CONFIG_BYTES)
+    with suppress(InputError):
+        return _silences_path(config_path, parse_config(text, config_path))
+    key = re.search(r"(?im)^silences_file *:.*", text)
+    if not key and re.search(r"(?im)^[^#]*silences_file", text):
+        raise InputError(
+            f"{config_path} does not load, so its `silences_file` is not known; run hostwatch check"
+        )
+    return _silences_path(config_path, parse_config(key[0] if key else "", config_path))
+
+
+def _silences_path(config_path: str, config: Config) -> str:
+    named = config.silences_file
+    return _relative_to(config_path, named) if named else f"{config_path}.silences.json"
+
+
+def _relative_to(config_path: str, path: str) -> str:
+    return path if path.startswith(("gs://", "~")) else posixpath.join(posixpath.dirname(config_path), path)
 
 
 class SettingsWatcher:
@@ -89,8 +116,8 @@ class SettingsWatcher:
 
     def reload(self) -> None:
         if path := self.current.path:
-            self._reload_silences(path)
             self._reload_config(path)
+            self._reload_silences(self.current.silences_path)
 
     def take_dead_letters(self) -> list[DeadLetter]:
         letters, self._letters = self._letters, []
@@ -100,11 +127,9 @@ class SettingsWatcher:
         try:
             added = read_silences(path)
         except Exception as error:
-            self._report(
-                silences_path(path), "the silences cannot be read, and the last good ones stay", error
-            )
+            self._report(path, "the silences cannot be read, and the last good ones stay", error)
         else:
-            self._adopt(silences_path(path), self.current.with_silences(added))
+            self._adopt(path, self.current.with_silences(added))
 
     def _reload_config(self, path: str) -> None:
         try:

@@ -4,6 +4,7 @@ import io
 import pytest
 
 from pipeline.core.errors import InputError
+from tests.support.command import hostwatch
 from tests.support.questions import ask, ask_json
 from tests.support.rows import DAY, HOUR, covered, event, incident, stamp, write_tables
 
@@ -274,3 +275,21 @@ def test_no_cell_can_become_a_formula(tmp_path, text, cell):
     write_tables(tmp_path, events=[event(0, "other", text, insert_id=text, detail=text)])
     [row] = csv.DictReader(io.StringIO(said(tmp_path, "--csv")))
     assert (row["instance_name"], row["insert_id"], row["detail"]) == (cell,) * 3
+
+
+def test_a_typed_time_is_in_the_machines_zone_and_a_near_miss_is_named(tmp_path):
+    write_tables(tmp_path, events=[event(4 * 60 + 13, "host_error", "db")], coverage=[covered(-999, 9999)])
+
+    def said(zone, *flags):
+        return hostwatch("history", "db", "--from", tmp_path, *flags, env={"TZ": zone})
+
+    assert said("Australia/Sydney", "--at", "2026-03-02 15:13").stdout.splitlines()[:2] == [
+        "VM db, 2026-03-02 14:43:00 AEDT to 15:43:00 AEDT (2026-03-02 03:43:00 to 04:43:00 UTC)",
+        "Google acted: 1 host error.",
+    ]
+    _, verdict, nearest = said("UTC", "--at", "2026-03-02 15:13").stdout.splitlines()
+    assert verdict.startswith("No host event")
+    assert nearest == "Nearest: host error of db at 2026-03-02 04:13:00 UTC."
+    since = said("Australia/Sydney", "--since", "2026-03-04")
+    assert since.stderr == "--since is 2026-03-04 00:00:00 AEDT (2026-03-03 13:00:00 UTC).\n"
+    assert "Nearest" not in since.stdout

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from pipeline.cli.silence import silence
 from pipeline.core.config.matching import Match
 from pipeline.core.errors import InputError
+from pipeline.sources.config import load_settings
 from pipeline.sources.silences.file import read_silences
 from tests.support.command import HOSTWATCH, hostwatch, refusal, tables_in, write_json
 from tests.support.instances import instance
@@ -36,7 +37,7 @@ def typed(config, words):
 
 
 def stored(config):
-    return read_silences(str(config))
+    return read_silences(f"{config}.silences.json")
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,55 @@ def test_a_later_silence_runs_from_its_start_and_says_when_it_ends(config):
         datetime(2199, 1, 5, 2, tzinfo=UTC),
         timedelta(minutes=90),
     )
+
+
+def test_a_weekday_is_the_coming_one_in_the_machines_zone(config):
+    flags = ["--starts", "saturday 02:00", "--until", "saturday 01:00", "--config", config]
+    said = hostwatch("silence", "db-1", *flags, env={"TZ": "Australia/Brisbane"}).stdout
+    assert re.search(r"from \S+ 02:00:00 AEST .* until \S+ 01:00:00 AEST", said)
+    [later] = stored(config)
+    assert f"{later.starts:%a %H:%M %Z}" == "Fri 16:00 UTC"
+    assert -timedelta(minutes=1) < later.starts - datetime.now(UTC) <= timedelta(days=7)
+    assert later.until - later.starts == timedelta(days=7, hours=-1)
+
+
+def test_a_time_in_the_config_follows_its_timezone(config):
+    config.write_text(YAML + "timezone: asia/tokyo")
+    said = hostwatch("silence", "--list", "--config", config).stdout
+    assert "2198-12-31 15:00:00 UTC" in said
+    config.write_text("routes: []\ntimezone: Mars/Olympus")
+    assert "line 2: timezone: there is no time zone called" in refusal("check", "--config", config)
+
+
+def test_the_config_can_name_the_file_even_while_it_is_broken(config):
+    (config.parent / "data").mkdir()
+    config.write_text("silences_file: data/quiet.json\nroutes: [")
+    typed(config, "db-1 --for 1h")
+    config.write_text("silences_file: data/quiet.json")
+    typed(config, "db-2 --for 1h")
+    assert [each.match.name for each in load_settings(str(config)).config.silences] == ["db-1", "db-2"]
+    assert (len(read_silences(str(config.parent / "data/quiet.json"))), stored(config)) == (2, ())
+    config.write_text("{silences_file: data/quiet.json, routes: [")
+    with pytest.raises(InputError, match="`silences_file` is not known"):
+        typed(config, "db-3 --for 1h")
+
+
+def test_a_name_that_watch_has_not_listed_is_pointed_out(config, tmp_path):
+    config.write_text("groups: [{by: ring}]")
+    assert typed(config, "odrers-1 --for 1h").stderr == ""
+    with Watching(tmp_path, [instance("orders-1", labels={"ring": "orders"})]) as host, host.running():
+        host.wait_for(lambda: list(host.out.glob("fleet/*.msgpack")))
+    host.out.rename(tmp_path / "hostwatch-data")
+    assert (
+        "No VM called odrers-1 is known, so this may silence nothing. Did you mean orders-1?"
+        in typed(config, "odrers-1 --for 1h").stderr
+    )
+    assert "Did you mean shop-prod/orders-1?" in typed(config, "shop-test/orders-1 --for 1h").stderr
+    assert (
+        "Did you mean orders?"
+        in typed(config, f"--group order --for 1h --from {tmp_path}/hostwatch-data").stderr
+    )
+    assert typed(config, "shop-prod/us-central1-a/orders-1 --group orders --for 1h").stderr == ""
 
 
 def test_list_and_lift(config):

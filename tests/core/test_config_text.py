@@ -12,7 +12,9 @@ BOMB = "a0: &a0 {}\n" + "".join(f"a{n}: &a{n} {{<<: [{f'*a{n - 1}, ' * 9}]}}\n" 
 
 
 def test_the_manuals_examples_are_valid_and_its_defaults_are_the_real_ones():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = {ROOT / "README.md", *(ROOT / "docs").glob("*.md")} - {
+        ROOT / "docs/kubernetes.md"
+    }  # Helm's values
     examples = [
         text for page in pages for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
     ]

@@ -32,6 +32,9 @@ NOW = datetime(2027, 1, 2, 1, 30, tzinfo=UTC)  # a Saturday
         ("2026-12-24 03:12 UTC+2", "2026-12-24 01:12"),
         ("2026-12-24 03:12 pst", "2026-12-24 11:12"),
         ("2026-07-01 12:00 Europe/Berlin", "2026-07-01 10:00"),
+        ("2026-12-24 03:12 Etc/GMT+9", "2026-12-24 12:12"),
+        ("2026-12-24 03:12 etc/gmt-9", "2026-12-23 18:12"),
+        ("2026-12-24 03:12 america/port-au-prince", "2026-12-24 08:12"),
         ("2h ago", "2027-01-01 23:30"),
         ("30D", "2026-12-03 01:30"),
         ("now", "2027-01-02 01:30"),
@@ -148,3 +151,8 @@ def test_a_day_or_month_with_no_time_is_all_of_it(text, first, hours):
     start = datetime.fromisoformat(first).replace(tzinfo=UTC)
     length = timedelta(hours=hours, microseconds=-1) if hours else timedelta()
     assert parse_span(text, NOW) == (start, start + length)
+
+
+@pytest.mark.parametrize(("text", "day"), [("saturday 02:00", 2), ("saturday 01:00", 9), ("friday 09:00", 8)])
+def test_the_coming_weekday(text, day):
+    assert parse_time(text, NOW, after=NOW).day == day

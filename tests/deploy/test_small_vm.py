@@ -93,7 +93,11 @@ def test_a_second_run_upgrades_only_if_the_checks_pass(machine):
 def test_a_service_that_keeps_restarting_is_no_success(machine):
     (machine.fake / "crashing").touch()
     done = machine.deploy()
-    assert (done.returncode, "did not stay up" in done.stderr, "is running" in done.stdout) == (2, True, False)
+    assert (done.returncode, "did not stay up" in done.stderr, "is running" in done.stdout) == (
+        2,
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -119,6 +123,8 @@ def test_retries_end(machine):
     assert (done.returncode, len(machine.calls("add-iam")), machine.calls("instances create")) == (2, 18, [])
 
 
-@pytest.mark.parametrize("args", [("shop-ops",), ("My Project", "us-west1-b"), ("shop-ops", "us-west1-b", "a;b")])
+@pytest.mark.parametrize(
+    "args", [("shop-ops",), ("My Project", "us-west1-b"), ("shop-ops", "us-west1-b", "a;b")]
+)
 def test_bad_arguments_change_nothing(machine, args):
     assert (machine.deploy(*args).returncode, machine.calls()) == (2, [])

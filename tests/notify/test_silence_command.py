@@ -8,6 +8,7 @@ from pipeline.core.model.events import Severity, Vm
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AffectedVm, AlertKind, Link, Message, State, Step, Wording
 from pipeline.notify.wording.silence import with_silence_command
+from tests.support.needs import ROOT
 from tests.support.timeline import at
 
 VM = AffectedVm("shop-prod", "db-1", "1", Kind.HOST_ERROR)
@@ -45,3 +46,11 @@ def test_the_command_silences_this_vm_and_no_other_of_its_name():
 def test_other_messages_are_left_as_they_are(changes):
     message = replace(DOWN, **changes)
     assert with_silence_command(message, "/etc/hostwatch.yaml") == message
+
+
+def test_the_command_is_spelt_as_the_set_up_needs(monkeypatch):
+    unit = (ROOT / "pipeline/embedded/watch/hostwatch.service").read_text()
+    [setting] = (line.partition("=")[2] for line in unit.splitlines() if "HOSTWATCH_COMMAND" in line)
+    monkeypatch.setenv(*setting.strip('"').split("="))
+    [step] = with_silence_command(DOWN, "/etc/hostwatch/hostwatch.yaml").wording.steps
+    assert step.commands[0].startswith("sudo hostwatch silence shop-prod/us-central1-a/db-1 ")

@@ -23,7 +23,7 @@ def watching(config):
 
 
 def silence(config, name):
-    add_silence(str(config), Silence(Match(name=name), NOW.replace(year=2199), id=name), NOW)
+    add_silence(f"{config}.silences.json", Silence(Match(name=name), NOW.replace(year=2199), id=name), NOW)
 
 
 def silenced_after_reload(watcher):
@@ -63,7 +63,7 @@ def test_silences_come_and_go_while_the_config_is_broken(config):
     config.write_text("routes: [")
     silence(config, "db-2")
     assert silenced_after_reload(watcher) == ["own", "db-1", "db-2"]
-    remove_silence(str(config), "db-1", NOW)
+    remove_silence(f"{config}.silences.json", "db-1", NOW)
     assert silenced_after_reload(watcher) == ["own", "db-2"]
     config.write_text(GOOD)
     assert silenced_after_reload(watcher) == ["db-2"]

@@ -18,8 +18,9 @@ from pipeline.sources.silences.file import add_silence, read_silences, remove_si
 from tests.support.command import hostwatch
 from tests.support.storage_server import Bucket
 
+CONFIG = "gs://ops/config/hostwatch.yaml"
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
-IN_BUCKET, OBJECT = "gs://ops/config/hostwatch.yaml", "config/hostwatch.yaml.silences.json"
+IN_BUCKET, OBJECT = "gs://ops/config/hostwatch.yaml.silences.json", "config/hostwatch.yaml.silences.json"
 
 
 def silence(name, hours=4, **fields):
@@ -41,7 +42,7 @@ def bucket(httpserver, monkeypatch):
 
 @pytest.fixture
 def local(tmp_path):
-    return str(tmp_path / "c.yaml")
+    return str(tmp_path / "c.yaml.silences.json")
 
 
 @pytest.fixture
@@ -115,8 +116,8 @@ def test_a_bucket_that_refuses_a_read_is_not_taken_for_having_no_silences(bucket
 
 def test_the_command_writes_to_a_bucket_what_a_host_loads(bucket):
     before = bucket.objects["config/hostwatch.yaml"]
-    assert hostwatch("silence", "db-1", "--config", IN_BUCKET, "--for", "1h").returncode == 0
-    assert [each.match for each in load_settings(IN_BUCKET).config.silences] == [Match(name="db-1")]
+    assert hostwatch("silence", "db-1", "--config", CONFIG, "--for", "1h").returncode == 0
+    assert [each.match for each in load_settings(CONFIG).config.silences] == [Match(name="db-1")]
     assert bucket.objects["config/hostwatch.yaml"] == before
 
 

@@ -4,7 +4,7 @@ import difflib
 import enum
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 import msgspec
@@ -15,7 +15,7 @@ from pipeline.core.config.matching import Match
 from pipeline.core.config.schema import Config
 from pipeline.core.errors import InputError
 from pipeline.core.text import first_few
-from pipeline.core.times import parse_duration, parse_time
+from pipeline.core.times import parse_duration, parse_time, time_zone
 
 MAX_CONFIG_BYTES = 1 << 20
 _MAX_VALUES = 200_000  # aliases can blow a small file up
@@ -40,6 +40,7 @@ def parse_config(text: str, source: str) -> Config:
     try:
         # Nodes keep each scalar as it was typed, so the label `no` or the name `0123` stays text.
         root = yaml.compose(text, Loader=yaml.SafeLoader)
+        reader.zone = _zone_of(root)
         plain = reader.read(root, inspect.type_info(Config)) if root else None
         return msgspec.convert(plain or {}, Config, strict=False)
     except yaml.MarkedYAMLError as error:
@@ -58,6 +59,7 @@ class _Reader:
 
     def __init__(self) -> None:
         self.values = 0
+        self.zone: tzinfo = UTC
         self._sections: list[tuple[yaml.Node, type, dict[str, Any]]] = []  # each after those inside it
 
     def first_invalid_section(self) -> str | None:
@@ -97,7 +99,7 @@ class _Reader:
         if _pick(options, inspect.DictType):
             raise _fault(node, "expected pairs such as `name: value`")
         try:
-            return _scalar(node.value, options)
+            return _scalar(node.value, options, self.zone)
         except InputError as error:
             raise _fault(node, str(error)) from None
 
@@ -140,7 +142,20 @@ class _Reader:
         return inherited | {key: value for key, value in found.items() if value is not None}
 
 
-def _scalar(text: str, options: Iterable[inspect.Type]) -> Any:
+def _zone_of(root: yaml.Node | None) -> tzinfo:
+    """Found first, since times that depend on it may come before it in the file."""
+    for key, value in root.value if isinstance(root, yaml.MappingNode) else ():
+        if str(key.value).lower() == "timezone" and isinstance(value, yaml.ScalarNode) and value.tag != _NULL:
+            try:
+                return time_zone(value.value)
+            except InputError as error:
+                raise yaml.MarkedYAMLError(
+                    problem=f"timezone: {error}", problem_mark=value.start_mark
+                ) from None
+    return UTC
+
+
+def _scalar(text: str, options: Iterable[inspect.Type], zone: tzinfo) -> Any:
     for option in options:
         if isinstance(option, inspect.BoolType):
             if text.lower() not in _BOOLEANS and text not in ("0", "1"):
@@ -156,13 +171,13 @@ def _scalar(text: str, options: Iterable[inspect.Type]) -> Any:
                 raise InputError(f"{text!r} is more than a year")
             return duration
         if isinstance(option, inspect.DateTimeType):
-            return _fixed_time(text)
+            return _fixed_time(text, zone)
     return text
 
 
-def _fixed_time(text: str) -> datetime:
+def _fixed_time(text: str, zone: tzinfo) -> datetime:
     """Refuses a time that depends on the present, such as `2h`: it would move with every reload."""
-    one, other = (parse_time(text, datetime(year, 6, 15, tzinfo=UTC)) for year in (2030, 2031))
+    one, other = (parse_time(text, datetime(year, 6, 15, tzinfo=UTC), zone) for year in (2030, 2031))
     if one != other:
         raise InputError(f"{text!r} needs a full date, such as 2027-01-05T00:00:00Z")
     return one

@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from typing import Annotated
 
 import msgspec
@@ -12,6 +12,7 @@ from pipeline.core.config.matching import Match
 from pipeline.core.config.receivers import CONSOLE, ConsoleReceiver, HttpUrl, Receiver, SecretRef, Section
 from pipeline.core.model.events import Event, Severity
 from pipeline.core.model.messages import AlertKind
+from pipeline.core.times import time_zone
 
 _SLACK_ID = "[A-Z0-9]{8,20}"
 _MENTION = re.compile(
@@ -173,6 +174,8 @@ class Config(Rules, frozen=True):
     routes: tuple[Route, ...] | None = None  # None: every receiver gets everything
     fallback: tuple[str, ...] = ()
     silences: tuple[Silence, ...] = ()
+    silences_file: str | None = None
+    timezone: str = "UTC"  # a name in the tz database; `zone` gives the zone itself
     templates: str | None = None
     heartbeat: HeartbeatSection | None = None
 
@@ -183,6 +186,10 @@ class Config(Rules, frozen=True):
                 raise ValueError(
                     f"no receiver is named {name!r}; there are {', '.join([*self.receivers, CONSOLE])}"
                 )
+
+    @property
+    def zone(self) -> tzinfo:
+        return time_zone(self.timezone)
 
     @property
     def rules(self) -> Rules:

@@ -17,13 +17,13 @@ class PubSub(Channel[PubSubReceiver]):
         from google.api_core.exceptions import GoogleAPICallError
         from google.cloud.pubsub_v1.publisher.exceptions import MessageTooLargeError
 
-        client, topic = _publisher(os.environ.get("PUBSUB_EMULATOR_HOST")), self.config.topic
+        publisher, topic = _publisher(os.environ.get("PUBSUB_EMULATOR_HOST")), self.config.topic
         # gRPC opens its own sockets, but its timeout covers the whole call.
         timeout = min(errors.TIMEOUT, client.seconds_left)
         if not timeout:
             return errors.network_error("Pub/Sub", TimeoutError())
         try:
-            published = client.publish(
+            published = publisher.publish(
                 topic, payload.body(send), retry=None, timeout=timeout, **payload.attributes(send)
             )
             published.result(client.seconds_left)

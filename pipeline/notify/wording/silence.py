@@ -1,5 +1,6 @@
 """The command that silences the VM of a firing alert."""
 
+import os
 import shlex
 
 from msgspec.structs import replace
@@ -10,6 +11,11 @@ from pipeline.notify.wording.limits import CHAT_ROOM, abridge
 
 # The other kinds are about a zone, a group or hostwatch itself, even when a receiver's copy has one VM.
 _ABOUT_A_VM = (AlertKind.INCIDENT, AlertKind.REPAIR_LOOP, AlertKind.NOTICE, AlertKind.REMINDER)
+
+
+def silence_command(*arguments: str) -> str:
+    """A set-up says in HOSTWATCH_COMMAND how people run hostwatch there, as with sudo or kubectl exec."""
+    return f"{os.environ.get('HOSTWATCH_COMMAND') or 'hostwatch'} silence {shlex.join(arguments)}"
 
 
 def with_silence_command(message: Message, config_path: str | None) -> Message:
@@ -23,7 +29,7 @@ def with_silence_command(message: Message, config_path: str | None) -> Message:
     path = f"{vm.project_id}/{vm.zone or message.zone}/{vm.instance_name}"
     if not (vm_parts(path) and f"{path}{config_path}".isprintable()):
         return message
-    command = shlex.join(["hostwatch", "silence", path, "--config", config_path, "--for", "4h"])
+    command = silence_command(path, "--config", config_path, "--for", "4h")
     wording = replace(
         message.wording, steps=(*message.wording.steps, Step("To silence this VM:", (command,)))
     )

@@ -1,9 +1,9 @@
 """Finds what happened to some VMs in a span of time."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
-from pipeline.core.model.kinds import FAILURES, RETURNS
+from pipeline.core.model.kinds import FAILURES, HOST_KINDS, RETURNS
 from pipeline.report.coverage import CoveredTime, Span, read_coverage
 from pipeline.report.doubts import read_doubts
 from pipeline.report.selection import (
@@ -22,6 +22,7 @@ from pipeline.report.store.base import (
 from pipeline.tables.views import current
 
 _FOREVER = Span(datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC))
+_NEARBY = timedelta(days=1)
 # A failure and its restart can have the same timestamp.
 _NEWEST_FIRST = f"event_time DESC, kind IN {sql_list(FAILURES)}, kind IN {sql_list(RETURNS)} DESC, event_id"
 
@@ -53,6 +54,7 @@ class HistoryAnswer:
     doubts: list[str]
     unknown_policy_events: int  # events left out because their VM's group and labels are not known
     ever_seen: bool  # whether any event matches, at any time
+    nearest: Row | None  # the closest host event within a day of the period, if there is none in it
 
 
 def read_history(store: Store, query: HistoryQuery, now: datetime) -> HistoryAnswer:
@@ -84,6 +86,7 @@ def read_history(store: Store, query: HistoryQuery, now: datetime) -> HistoryAns
     projects = projects_asked_about(query.vms, with_events, everything.projects)
     coverage = everything.of(projects)
     period = _period(query, coverage, now)
+    has_host_event = any(row["kind"] in HOST_KINDS and row["simulated"] == simulated for row in counts)
     return HistoryAnswer(
         vms=query.vms,
         period=period,
@@ -101,7 +104,20 @@ def read_history(store: Store, query: HistoryQuery, now: datetime) -> HistoryAns
         unknown_policy_events=count_unknown_policy(store, query.vms, asked, simulated=simulated),
         doubts=read_doubts(store, coverage, projects, period, now) if period else store.remarks,
         ever_seen=bool(with_events),
+        nearest=None if has_host_event or not period else _nearest(store, query.vms, period, simulated),
     )
+
+
+def _nearest(store: Store, vms: Selection, period: Span, simulated: bool) -> Row | None:
+    """People misremember a time, or its zone."""
+    matches, parameters = vms.as_sql()
+    parameters.update(since=period.start - _NEARBY, until=period.end + _NEARBY, simulated=simulated)
+    rows = store.query(
+        f"""SELECT instance_name, kind, event_time FROM {EVENTS_IN_PERIOD}
+        WHERE kind IN {sql_list(HOST_KINDS)} AND simulated = @simulated AND {matches} ORDER BY 3, 1""",
+        **parameters,
+    )
+    return min(rows, key=lambda row: min(abs(row["event_time"] - end) for end in period), default=None)
 
 
 def _period(query: HistoryQuery, coverage: CoveredTime, now: datetime) -> Span | None:

@@ -25,11 +25,16 @@ _ORDER: dict[str, int] = {kind: place for place, kind in enumerate(Kind)}
 
 def summary(answer: HistoryAnswer) -> list[str]:
     """What was asked, the verdict, and then every reason to doubt it."""
-    period = f", {words.span_text(answer.period)}" if answer.period else ""
+    period = f", {words.local_span_text(answer.period)}" if answer.period else ""
     verdict = _verdict(answer)
     lines = [f"{answer.vms}{period}", verdict]
     if (own := _counted(answer, _is_not_google)) and own not in verdict:
         lines.append(f"Not Google's doing: {own}.")
+    if (row := answer.nearest) and not verdict.startswith("Google acted"):
+        when = words.local_span_text(Span(row["event_time"], row["event_time"]))
+        lines.append(
+            f"Nearest: {words.kind_name(row['kind'])} of {one_line(row['instance_name'])} at {when}."
+        )
     if answer.simulated_count:
         note = "not real" if answer.only_simulated else "and left out of the verdict"
         lines.append(f"Simulated, {note}: {plural(answer.simulated_count, 'event')}.")

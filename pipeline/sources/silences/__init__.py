@@ -1,1 +1,1 @@
-"""The silences that `hostwatch silence` keeps in a file beside the config."""
+"""The silences that `hostwatch silence` keeps in a file of their own."""

@@ -1,4 +1,4 @@
-"""The silences file: where it is, what it holds, and how it is changed."""
+"""The silences file: what it holds, and how it is changed."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -32,13 +32,8 @@ class _Contents(Section, frozen=True):
                 raise ValueError(f"silence {number} has a time with no zone")
 
 
-def silences_path(config_path: str) -> str:
-    return f"{config_path}.silences.json"
-
-
-def read_silences(config_path: str) -> Silences:
+def read_silences(path: str) -> Silences:
     """There are none if there is no file. Any other failure is an InputError."""
-    path = silences_path(config_path)
     if path.startswith("gs://"):
         from pipeline.sources.silences import in_bucket
 
@@ -46,20 +41,19 @@ def read_silences(config_path: str) -> Silences:
     return _decode(on_disk.read(path, MAX_BYTES + 1), path)
 
 
-def add_silence(config_path: str, silence: Silence, now: datetime) -> None:
-    _change(config_path, lambda stored: (*_without(silence.id, stored), silence), now)
+def add_silence(path: str, silence: Silence, now: datetime) -> None:
+    _change(path, lambda stored: (*_without(silence.id, stored), silence), now)
 
 
-def remove_silence(config_path: str, id: str, now: datetime) -> None:
-    _change(config_path, lambda stored: _without(id, stored), now)
+def remove_silence(path: str, id: str, now: datetime) -> None:
+    _change(path, lambda stored: _without(id, stored), now)
 
 
-def _change(config_path: str, change: Callable[[Silences], Iterable[Silence]], now: datetime) -> None:
+def _change(path: str, change: Callable[[Silences], Iterable[Silence]], now: datetime) -> None:
     """Also drops the silences that have ended.
 
     When a bucket's reply is lost, `change` is applied to its own result, so it must be safe to repeat.
     """
-    path = silences_path(config_path)
 
     def rewrite(data: bytes) -> bytes:
         data = _encode(each for each in change(_decode(data, path)) if each.until > now)

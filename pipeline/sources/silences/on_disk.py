@@ -35,7 +35,8 @@ def update(path: str, max_bytes: int, rewrite: Callable[[bytes], bytes]) -> None
     except BlockingIOError:
         raise InputError(f"{path}: another process has kept its folder locked; try again") from None
     except OSError as error:
-        raise InputError(f"{path}: cannot write in its folder: {error.strerror}") from error
+        advice = "run this as a user who can, or set `silences_file` in the config"
+        raise InputError(f"{path}: cannot write in its folder: {error.strerror}; {advice}") from error
 
 
 @contextmanager
