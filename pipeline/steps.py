@@ -1,4 +1,4 @@
-"""The steps that keep no state, in the order of the flow. Both hosts call these, and the machines of `core`.
+"""The steps that keep no state, in the order of the flow. Both runners call these, and core's machines.
 
 No step raises. On Dataflow an exception would retry its bundle for ever, and every other VM would wait.
 """
@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from pipeline.core.alerts.health import RunningMembers
+from pipeline.core.alerts.inputs import group_listings
 from pipeline.core.alerts.kinds.notice import listed_notice
 from pipeline.core.alerts.lifecycle import RoutingVersion
 from pipeline.core.config.schema import Config, Rules
@@ -19,7 +21,7 @@ from pipeline.core.deliver.routing import lacks_a_route, routing_version
 from pipeline.core.model.alerts import Alert
 from pipeline.core.model.dead_letters import DeadLetter, bug_letter
 from pipeline.core.model.events import Event, Vm
-from pipeline.core.model.fleet import Fleet
+from pipeline.core.model.fleet import Fleet, ListedVm, Listing
 from pipeline.core.model.kinds import HOST_KINDS
 from pipeline.core.model.messages import Delivery, Message
 from pipeline.core.model.policy import Policy
@@ -29,6 +31,7 @@ from pipeline.core.parse.redaction import entry_letter
 from pipeline.core.rules.groups import with_config
 from pipeline.core.state.machine import Question
 from pipeline.core.text import excerpt
+from pipeline.core.track.listings import shard_listings
 from pipeline.core.track.tracker import LookUp, LookUpPolicy
 from pipeline.notify.wording.compose import bare_messages, messages_for
 from pipeline.notify.wording.silence import with_silence_command
@@ -79,8 +82,28 @@ def list_notices(fleet: Fleet, rules: Rules, now: datetime) -> list[Record]:
     return add_policy((listed_notice(vm, notice, now) for vm, notice in fleet.notices()), fleet, rules)
 
 
+def new_listings(fleet: Fleet, rules: Rules, taken: dict[str, datetime]) -> list[Record]:
+    """The listings that have come since the last call, split by key. `taken` remembers which those were."""
+
+    def full_policy(listed: ListedVm) -> Policy:
+        return with_config(listed.vm, listed.policy, rules, fleet.count)
+
+    def split(listing: Listing) -> list[Record]:
+        return [*shard_listings(listing, full_policy), *group_listings(listing, full_policy)]
+
+    outputs: list[Record] = []
+    for listing in fleet.listings():
+        if taken.get(listing.project) != listing.asked_at:
+            taken[listing.project] = listing.asked_at
+            parts = _guarded("list", split, listing)
+            outputs += [parts] if isinstance(parts, DeadLetter) else parts
+    return outputs
+
+
 def ask_fleet(fleet: Fleet, rules: Rules, question: Question) -> Any:
-    """Answers the tracker's questions about a VM."""
+    """Answers the machines' questions about VMs."""
+    if isinstance(question, RunningMembers):
+        return fleet.running(question.project, question.label, question.value)
     if isinstance(question, LookUpPolicy):
         return policy_of(question.vm, fleet, rules)
     return fleet.status_of(question.vm) if isinstance(question, LookUp) else None

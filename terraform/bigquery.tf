@@ -9,6 +9,7 @@ locals {
     zone_windows = { partition = "window_start", cluster = ["zone"] }
     alerts       = { partition = "created_at", cluster = ["alert_id"] }
     dead_letters = { partition = "created_at", cluster = ["step"] }
+    group_health = { partition = "updated_at", cluster = ["group_id"] }
     coverage     = { partition = "covered_to", cluster = ["source"] }
   }
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec.structs import asdict
 
 from pipeline.core.config.matching import Match
-from pipeline.core.config.schema import BY_MIG, Config, Route
+from pipeline.core.config.schema import Config, Route
 from pipeline.core.config.silences import describe
 from pipeline.core.errors import InputError
 from pipeline.core.model.events import Severity, Vm
@@ -50,7 +50,9 @@ def _about_routes(config: Config) -> Iterator[str]:
         if _takes_everything(route.match) and route.min_severity is Severity.INFO and not route.keep_going:
             yield f"Route {number} takes everything, so the routes after it are never reached."
             break
-    if not config.fallback:
+    if config.routes is None and not config.fallback and routes[-1].min_severity is Severity.CRITICAL:
+        yield "PagerDuty gets only critical alerts, and no receiver gets the rest. Add one, such as Slack."
+    elif not config.fallback:
         yield from _missing_catch_all([route for route in routes if _takes_everything(route.match)])
 
 
@@ -97,9 +99,7 @@ def _fitting_no_vm(config: Config, inventory: Inventory, now: datetime) -> Itera
         matched = [policy for vm, policy in vms if _fits(rule.match, vm, policy)]
         if not matched:
             yield f"Group rule {number} fits no VM in the inventory: {describe(rule.match)}."
-        elif not any(
-            policy.mig if rule.label == BY_MIG else group_labels(policy).get(rule.label) for policy in matched
-        ):
+        elif not any(group_labels(policy).get(rule.label) for policy in matched):
             yield f"Group rule {number} fits no VM in the inventory: none that it matches has {rule.by}."
 
 

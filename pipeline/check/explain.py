@@ -5,7 +5,7 @@ from datetime import datetime
 
 from pipeline.core.alerts.registry import possible_alerts
 from pipeline.core.config.schema import Config
-from pipeline.core.deliver.routing import routes_for, silence_for
+from pipeline.core.deliver.routing import routes_for, silence_for, subject_of
 from pipeline.core.errors import InputError
 from pipeline.core.model.events import Vm
 from pipeline.core.model.policy import Group, Policy
@@ -47,9 +47,9 @@ def _explain(vm: Vm, policy: Policy | None, config: Config, now: datetime) -> It
         case = f"{member.severity} {kind} ({member.cause}{overdue}{', planned' if member.planned else ''})"
         ways = [
             f"{', '.join(route.receivers) or 'nobody'} ({numbers.get(id(route), otherwise)})"
-            for route in routes_for(member, kind, member.severity, config)
+            for route in routes_for(member, subject_of(member, kind), config)
         ]
-        silence = silence_for(member, kind, config, now)
+        silence = silence_for(member, subject_of(member, kind), config, now)
         quiet = f"; silenced until {format_time(silence.until)} {silence.reason}".rstrip() if silence else ""
         yield one_line(f"  {case:40} -> {'; '.join(ways) or 'no route: a row only'}{quiet}")
 

@@ -1,14 +1,18 @@
 """Commands for a person to paste, to fit each VM. A name can become neither a command nor a flag."""
 
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from pipeline.core.model.events import Vm
 from pipeline.core.model.machine_types import family_of
 from pipeline.core.model.policy import Policy
 from pipeline.core.rules.platform import Platform, platform_of
+
+_NUMBERED = re.compile(r"(.*?)([0-9]{1,9})")
 
 
 class Target(NamedTuple):
@@ -71,12 +75,20 @@ def early_maintenance_commands(targets: Sequence[Target]) -> list[str]:
     if nodes := [as_argument(vm.name) for vm in _vms_on(targets, Platform.GKE)]:
         label = "cloud.google.com/perform-maintenance=true"
         commands.append(shlex.join(["kubectl", "label", "nodes", *nodes, label]))
-    for target in targets:
-        if target.platform in (Platform.COMPUTE, Platform.SLURM):
-            # `perform-maintenance` fails on X4, where a stop and a start do the same.
-            performs = family_of(target.machine_type).can_perform_maintenance
-            for verb in ("perform-maintenance",) if performs else ("stop", "start"):
-                commands += instances_command(verb, [target.vm])
+    plain = [each for each in targets if each.platform in (Platform.COMPUTE, Platform.SLURM)]
+    # `perform-maintenance` fails on X4, where a stop and a start do the same.
+    restarted = [each.vm for each in plain if not family_of(each.machine_type).can_perform_maintenance]
+    commands += [*instances_command("stop", restarted), *instances_command("start", restarted)]
+    places: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for vm in (each.vm for each in plain if each.vm not in restarted):
+        places[vm.zone, vm.project].append(vm.name)
+    for (zone, project), names in places.items():
+        if len(names) == 1:
+            commands.append(gcloud("instances perform-maintenance", names, zone=zone, project=project))
+        else:  # it takes one VM at a time
+            each = gcloud("instances perform-maintenance", zone=zone, project=project)
+            nodes = [shlex.quote(as_argument(host_list(names)))]
+            commands.append(f"scontrol show hostnames {nodes[0]} | xargs -n1 {each}")
     return commands
 
 
@@ -96,8 +108,25 @@ def discard_command(target: Target) -> str | None:
     return instances_command("stop", vms, "--discard-local-ssd=true")[0] if vms else None
 
 
+def host_list(names: Iterable[str]) -> str:
+    """Slurm's short form, such as `a3-[0-63,70],login`."""
+    numbers: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+    parts = []
+    for name in dict.fromkeys(names):
+        if found := _NUMBERED.fullmatch(name):
+            width = len(found[2]) if found[2].startswith("0") else 1
+            numbers[found[1], width].add(int(found[2]))
+        else:
+            parts.append(name)
+    for (prefix, width), each in numbers.items():
+        runs = [[n for _, n in run] for _, run in groupby(enumerate(sorted(each)), lambda p: p[1] - p[0])]
+        ranges = ",".join("-".join(f"{n:0{width}}" for n in sorted({run[0], run[-1]})) for run in runs)
+        parts.append(f"{prefix}[{ranges}]" if len(each) > 1 else prefix + ranges)
+    return ",".join(parts)
+
+
 def _scontrol(targets: Sequence[Target], *settings: str) -> list[str]:
-    nodes = ",".join(vm.name for vm in _vms_on(targets, Platform.SLURM))
+    nodes = host_list(vm.name for vm in _vms_on(targets, Platform.SLURM))
     return [shlex.join(["scontrol", "update", f"NodeName={nodes}", *settings])] if nodes else []
 
 

@@ -99,6 +99,12 @@ def period_of(time: datetime, length: timedelta) -> tuple[datetime, datetime]:
     return start, start + length
 
 
+def local_period_of(time: datetime, length: timedelta, zone: tzinfo) -> tuple[datetime, datetime]:
+    """Like `period_of`, by the zone's wall clock, so that a day starts at its midnight."""
+    start, end = period_of(time.astimezone(zone).replace(tzinfo=UTC), length)
+    return start.replace(tzinfo=zone).astimezone(UTC), end.replace(tzinfo=zone).astimezone(UTC)
+
+
 def format_time(time: datetime, zone: tzinfo = UTC) -> str:
     return f"{time.astimezone(zone):%Y-%m-%d %H:%M:%S %Z}"
 

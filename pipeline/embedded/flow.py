@@ -5,10 +5,14 @@ from datetime import datetime
 from typing import Any
 
 from pipeline import steps
-from pipeline.core.alerts.machines import GroupAlerts, ZoneAlerts
+from pipeline.core.alerts.groups import GroupAlerts
+from pipeline.core.alerts.inputs import GroupListing, OldNews
+from pipeline.core.alerts.machines import ZoneAlerts
 from pipeline.core.config.schema import Rules
 from pipeline.core.deliver.outbox import Outbox
 from pipeline.core.model.dead_letters import DeadLetter
+from pipeline.core.model.events import Event
+from pipeline.core.model.incidents import Incident
 from pipeline.core.model.messages import Delivery
 from pipeline.core.model.record import Record
 from pipeline.core.state.driver import Answer
@@ -39,7 +43,7 @@ class Flow:
     def run(
         self, events: Sequence[Record], round: Round, announce: Callable[[Record], bool] | None = None
     ) -> list[Record]:
-        """Takes events with their policy, and dead letters. Gives every step's outputs, for the rows.
+        """Takes events with their policy, listings and dead letters. Gives every step's outputs.
 
         With `announce`, only the tracked records that it accepts can lead to an alert. All become rows.
         """
@@ -53,7 +57,13 @@ class Flow:
         tracked = self.tracker.run(events, round)
         windows = self.windows.run(count_per_zone(tracked, self._rules.timing.window), round)
         news = list(filter(announce, tracked)) if announce else tracked
-        grouped = self.groups.run(news, round)
+        old = (
+            [OldNews(each) for each in tracked if isinstance(each, Event | Incident) and not announce(each)]
+            if announce
+            else []
+        )
+        listed = [each for each in events if type(each) is GroupListing]
+        grouped = self.groups.run([*old, *news, *listed], round)
         watched = self.zones.run([*news, *grouped], round)
         letters = (each for each in events if type(each) is DeadLetter)
         return [*letters, *tracked, *windows, *grouped, *watched]

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
 from msgspec.structs import replace
 
 from pipeline import steps
+from pipeline.core.alerts.health import RunningMembers
 from pipeline.core.config.schema import Timing
 from pipeline.core.model.coverage import Coverage
 from pipeline.core.model.dead_letters import DeadLetter
@@ -20,7 +22,8 @@ from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.messages import Delivery
 from pipeline.core.model.record import Record
 from pipeline.core.parse.entries import Ignored
-from pipeline.core.state.machine import INSTANT
+from pipeline.core.state.driver import Answer
+from pipeline.core.state.machine import INSTANT, Question
 from pipeline.core.times import period_of
 from pipeline.core.track.tracker import Repeat
 from pipeline.embedded.flow import Flow
@@ -97,7 +100,7 @@ class Replay:
         listed = [each for each in steps.list_notices(self.fleet, rules, newest) if isinstance(each, Event)]
         self.counters["listed"] = len(listed)
         rounds, self._events = _rounds(self._events + listed, rules.timing), []
-        flow, last = _dry_flow(self.settings), Round(self.until or newest, flush=flush)
+        flow, last = _dry_flow(self.settings, self._ask), Round(self.until or newest, flush=flush)
         finisher = partial(_finisher, self.settings, self.keep)
         apart = self.use_second_process and len(rounds) >= _MIN_ROUNDS_FOR_SECOND_PROCESS
         with (
@@ -112,13 +115,17 @@ class Replay:
                 finish(flow.decide(steps.add_policy(events, self.fleet, rules), round), round)
                 flow.forget_changes()
 
+    def _ask(self, question: Question) -> Any:
+        """Looking at a VM now says nothing about the past, so only a group's members are told."""
+        rules = self.settings.config.rules
+        return steps.ask_fleet(self.fleet, rules, question) if isinstance(question, RunningMembers) else None
 
-def _dry_flow(settings: Settings) -> Flow:
-    # Looking at a VM now says nothing about the past, so no question about one is answered.
+
+def _dry_flow(settings: Settings, ask: Answer = lambda _: None) -> Flow:
     return Flow(
         settings.config.rules,
         SettingsWatcher(settings, reload=False),
-        ask=lambda _: None,
+        ask=ask,
         send=DryRun().answer,
         success=Delivery.DRY_RUN,
     )

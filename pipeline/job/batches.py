@@ -37,6 +37,11 @@ def emit(step: str, records: Iterable[Record]) -> Iterator[Any]:
             yield batch
 
 
+def only(batch: Batch, kind: type) -> Iterator[Batch]:
+    if kept := [each for each in batch if isinstance(each, kind)]:
+        yield kept
+
+
 def _batches(records: Iterable[Record]) -> Iterator[Batch]:
     """A message counts once for each of its VMs, so that those of a storm cannot add up to a huge element."""
     batch, size = list[Record](), 0

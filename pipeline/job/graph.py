@@ -7,17 +7,19 @@ from typing import Any
 import apache_beam as beam
 
 from pipeline import steps
-from pipeline.core.alerts.machines import GroupAlerts, ZoneAlerts
+from pipeline.core.alerts.groups import GroupAlerts
+from pipeline.core.alerts.health import GroupHealth
+from pipeline.core.alerts.machines import ZoneAlerts
 from pipeline.core.config.schema import Rules
 from pipeline.core.deliver.outbox import Outbox
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.messages import Delivery
 from pipeline.core.track.tracker import Tracker
-from pipeline.job.batches import DEAD, MAIN
+from pipeline.job.batches import DEAD, MAIN, only
 from pipeline.job.clock import JobClock
 from pipeline.job.per_process import PerProcess
 from pipeline.job.stateful import Stateful
-from pipeline.job.transforms import COVERAGE, AddPolicy, ListNotices, MakeRows, ParseEntries, RouteAlerts
+from pipeline.job.transforms import COVERAGE, AddPolicy, ListFleet, MakeRows, ParseEntries, RouteAlerts
 from pipeline.job.zone_windows import CountPerZone
 from pipeline.notify.sender import Sends
 from pipeline.sources.config import SettingsWatcher
@@ -46,10 +48,11 @@ def build(pipeline: beam.Pipeline, job: Job) -> None:
     entries = pipeline | "Read entries" >> job.source
     parsed = entries | "Parse entries" >> _par_do(ParseEntries(clock), COVERAGE)
     logged = parsed[MAIN] | "Add policy" >> _par_do(AddPolicy(job.fleet, rules))
-    listed = parsed[COVERAGE] | "List notices" >> _par_do(ListNotices(job.fleet, rules))
+    listed = parsed[COVERAGE] | "List notices" >> _par_do(ListFleet(job.fleet, rules))
     tracked = {"logged": logged[MAIN], "listed": listed[MAIN]} | "Track VMs" >> tracker
     windows = tracked[MAIN] | "Count per zone" >> CountPerZone(rules.timing)
-    grouped = {"tracked": tracked[MAIN]} | "Watch groups" >> Stateful(GroupAlerts(rules), clock, routes)
+    groups = Stateful(GroupAlerts(rules), clock, partial(_ask_either, job.settings, job.fleet, rules))
+    grouped = {"tracked": tracked[MAIN], "listed": listed[MAIN]} | "Watch groups" >> groups
     watched = {"tracked": tracked[MAIN], "grouped": grouped[MAIN]} | "Watch zones" >> Stateful(
         ZoneAlerts(rules), clock, routes
     )
@@ -57,11 +60,12 @@ def build(pipeline: beam.Pipeline, job: Job) -> None:
     # very large storm would pass Dataflow's limit on an element that leaves a stage. Its messages do not.
     routed = watched[MAIN] | "Route alerts" >> _par_do(RouteAlerts(job.settings))
     group_routed = grouped[MAIN] | "Route group alerts" >> _par_do(RouteAlerts(job.settings))
+    health = grouped[MAIN] | "Keep group health" >> beam.FlatMap(only, GroupHealth)
     messages = (group_routed[MAIN], routed[MAIN]) | "Gather alerts" >> beam.Flatten()
     delivered = {"routed": messages} | "Deliver messages" >> outbox
 
     records = (
-        *(tracked[MAIN], windows, delivered[MAIN], parsed[COVERAGE]),
+        *(tracked[MAIN], windows, health, delivered[MAIN], parsed[COVERAGE]),
         *(step[DEAD] for step in (parsed, logged, listed, tracked, grouped, watched)),
         *(step[DEAD] for step in (routed, group_routed, delivered)),
     )
@@ -81,6 +85,12 @@ def _ask_fleet(fleet: PerProcess[Fleet], rules: Rules, question: Any) -> Any:
 
 def _ask_settings(settings: PerProcess[SettingsWatcher], question: Any) -> Any:
     return steps.ask_settings(settings.get(), question)
+
+
+def _ask_either(
+    settings: PerProcess[SettingsWatcher], fleet: PerProcess[Fleet], rules: Rules, question: Any
+) -> Any:
+    return _ask_settings(settings, question) or _ask_fleet(fleet, rules, question)
 
 
 def _ask_sender(sender: PerProcess[Sends], question: Any) -> Any:

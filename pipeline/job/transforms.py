@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -73,25 +74,32 @@ class AddPolicy(_UsesFleet):
         return emit("policy", enriched)
 
 
+@dataclass
 class _LastListed:
-    at: datetime | None = None
+    notices_at: datetime | None = None
+    listings: dict[str, datetime] = field(default_factory=dict)
 
 
-class ListNotices(_UsesFleet):
-    """At a heartbeat, finds the notices that stand on instances, which may be older than the job."""
+class ListFleet(_UsesFleet):
+    """At a heartbeat, passes on the fleet's new listings, and the notices that stand on its instances."""
 
     def __init__(self, fleet: PerProcess[Fleet], rules: Rules) -> None:
         super().__init__(fleet, rules)
         self._last = PerProcess(_LastListed)
 
+    def default_label(self) -> str:
+        return "ListNotices"  # an update of a running job matches its steps by label
+
     def process(self, covered: Batch) -> Iterator[Any]:
         last, heartbeat = self._last.get(), covered[-1].end
-        # A bundle that is retried brings the heartbeat of the last listing again, and must list again.
-        if last.at and last.at < heartbeat < last.at + steps.LIST_NOTICES_EVERY:
+        # A listing that is lost with a failed bundle is made good by the next.
+        yield from emit("list", steps.new_listings(self._fleet.get(), self._rules, last.listings))
+        # A bundle that is retried brings the heartbeat of the last notices again, and must list them again.
+        if last.notices_at and last.notices_at < heartbeat < last.notices_at + steps.LIST_NOTICES_EVERY:
             return
         notices = steps.list_notices(self._fleet.get(), self._rules, heartbeat)
         # An empty answer may only mean that the fleet's first listing is still under way.
-        last.at = heartbeat if notices else None
+        last.notices_at = heartbeat if notices else None
         yield from emit("list", notices)
 
 

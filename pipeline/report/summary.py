@@ -18,7 +18,13 @@ from pipeline.tables import folder
 from pipeline.tables.rows import Row
 
 _MAX_INCIDENTS, _MAX_TITLES, _MAX_BROKEN = 15, 50, 5
-_STYLES = {"critical": "bold red", "warning": "yellow", "info": "cyan", "resolved": "green"}
+_STYLES = {
+    "critical": "bold red",
+    "warning": "yellow",
+    "info": "cyan",
+    "resolved": "green",
+    "closed": "default",
+}
 
 
 class Summary:
@@ -165,6 +171,8 @@ def _receiver(row: Row) -> str:
 
 
 def _style(row: Row) -> str:
+    if row["title"].startswith("CLOSED"):
+        return _STYLES["closed"]
     return _STYLES[row["state"] if row["state"] == "resolved" else row["severity"]]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from pipeline.core.alerts.health import GroupHealth
 from pipeline.core.deliver.outbox import Delivered
 from pipeline.core.model.coverage import Coverage
 from pipeline.core.model.dead_letters import MAX_PAYLOAD, DeadLetter
@@ -136,6 +137,23 @@ def coverage_row(coverage: Coverage) -> Row:
     }
 
 
+def group_health_row(health: GroupHealth) -> Row:
+    return {
+        "group_id": health.group_id,
+        "revision": health.revision,
+        "updated_at": _time(health.updated_at),
+        "project_id": health.project,
+        "group_name": health.name,
+        "group_size": health.size,
+        "group_critical_at": health.critical_at,
+        "unavailable": health.unavailable,
+        "zones": list(health.zones),
+        "at_risk": health.at_risk,
+        "critical": health.critical,
+        "simulated": health.simulated,
+    }
+
+
 def rejected_letter(table: object, row: Row, errors: object) -> DeadLetter:
     return DeadLetter(
         "write", excerpt(errors, 1000), str(table), msgspec.json.encode(row).decode()[:MAX_PAYLOAD]
@@ -150,6 +168,7 @@ ROWS: dict[type, tuple[str, Callable[[Any], Row]]] = {
     ZoneWindow: ("zone_windows", window_row),
     Delivered: ("alerts", alert_row),
     Coverage: ("coverage", coverage_row),
+    GroupHealth: ("group_health", group_health_row),
 }
 
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-TABLES = ("events", "incidents", "zone_windows", "alerts", "dead_letters", "coverage")
+TABLES = ("events", "incidents", "zone_windows", "alerts", "dead_letters", "coverage", "group_health")
 
 
 def columns(table: str) -> list[dict[str, Any]]:

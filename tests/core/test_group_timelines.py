@@ -95,8 +95,7 @@ def test_three_replicas_fail_in_three_zones(play, critical_at):
 
     first, second = (played.messages(kind="incident", instance_names=[name])[0] for name in ("db-0", "db-1"))
     assert [seconds(row["created_at"]) for row in (first, second)] == [0, 7 * MINUTE]
-    assert "2 of 36 down, in 2 zones" in second["text"]
-    assert "db-0" in second["text"]
+    assert "2 of 36 down (also db-0)" in second["text"]
     assert [(seconds(row["created_at"]) / MINUTE, row["title"]) for row in played.messages(kind="group")] == [
         (7, "CRITICAL  Group orders has 2 of 36 down, in 2 zones, Local SSD data at risk"),
         (14, "CRITICAL  Group orders has 3 of 36 down, in 3 zones, Local SSD data at risk"),
@@ -109,7 +108,7 @@ def test_three_replicas_fail_in_three_zones(play, critical_at):
 def test_with_no_critical_at_a_group_has_no_alert_of_its_own():
     played = replay(THREE_FAIL, RING_FLEET, until=20 * MINUTE, config=by_ring())
     assert {row["kind"] for row in played.messages()} == {"incident"}
-    assert "3 of 36 down, in 3 zones" in played.messages()[-1]["text"]
+    assert "3 of 36 down (also db-0, db-1)" in played.messages()[-1]["text"]
 
 
 def test_planned_stops_count_toward_critical_at():
@@ -122,11 +121,11 @@ def test_planned_stops_count_toward_critical_at():
     assert played.story(kind="group") == [(HOUR + 9, "firing", "critical")]
 
 
-def test_a_groups_alert_does_not_end_as_good_news_when_its_vms_were_only_stopped():
-    entries = [*THREE_FAIL[:2], *(log(600, "stop", each) for each in RING[:2])]
+def test_a_groups_alert_does_not_end_as_good_news_when_its_vms_were_deleted():
+    entries = [*THREE_FAIL[:2], *(log(600, "delete", each) for each in RING[:2])]
     last = replay(entries, RING_FLEET, until=HOUR, config=by_ring(2)).messages(kind="group")[-1]
-    assert last["title"].startswith("RESOLVED  Group orders: 0 of 2 VMs seen back")
-    assert "still off" in last["title"]
+    assert last["title"].startswith("CLOSED  Group orders is below its critical level")
+    assert "not seen back: db-0" in last["text"]
 
 
 def test_the_offer_to_discard_is_withdrawn_when_a_second_replica_fails():
@@ -246,7 +245,8 @@ def test_a_drain_ends_a_groups_alert_and_its_planned_maintenance_without_calling
     for kind in ("group", "storm"):
         last = max(played.messages(kind=kind), key=lambda row: row["revision"])
         assert last["state"] == "resolved"
-        assert "3 not confirmed" in last["title"]
+        assert last["title"].startswith("CLOSED")
+        assert ("3 not seen back" if kind == "group" else "3 not confirmed") in last["title"]
 
 
 def test_an_earlier_failure_that_arrives_late_does_not_end_a_groups_alert():

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from pipeline.core.config.schema import Rules
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event, Notice
-from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.incidents import EndReason, Incident, Status
 from pipeline.core.model.kinds import EVIDENCE, Kind
 from pipeline.core.model.policy import Mig, Policy
+from pipeline.core.model.status import VmStatus
 from pipeline.core.state.driver import Driver
 from pipeline.core.state.machine import INSTANT, ReadUpTo
 from pipeline.core.state.memory import Memory

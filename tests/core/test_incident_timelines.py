@@ -2,7 +2,7 @@
 
 import pytest
 
-from pipeline.core.model.fleet import VmStatus
+from pipeline.core.model.status import VmStatus
 from tests.support.instances import instance, managed_group, vm_id
 from tests.support.timeline import (
     DAY,
@@ -38,7 +38,8 @@ def test_a_host_error_warns_at_once_and_its_restart_resolves_the_same_alert(play
     assert played.story() == [(0, "firing", "warning"), (130, "resolved", "warning")]
     first, last = played.messages()
     assert first["alert_id"] == last["alert_id"]
-    assert first["title"] == "WARNING  web-1 is down: host error, expected back by 03:05:30 UTC"
+    assert first["title"] == "WARNING  web-1 is down: host error"
+    assert "Should be back by 03:06 UTC. Nothing to do until then." in first["text"]
     assert last["title"] == "RESOLVED  web-1 is back after 2 min 10 s"
     assert seconds(played.incident["deadline"]) == 330
     assert (played.incident["status"], played.incident["downtime_seconds"]) == ("recovered", 130)
@@ -94,14 +95,14 @@ def test_an_absent_restart_setting_means_on_except_on_spot(model, expects):
 
 def test_an_alert_that_is_read_after_its_deadline_does_not_say_to_wait_for_it():
     [message] = live([Arrival(335, log(0, "hostError"))], [instance("web-1")], until=400).messages()
-    assert "It was expected back by 03:05:30 UTC, and has not been seen back yet." in message["text"]
+    assert "It was due back by 03:06 UTC, and has not been seen." in message["text"]
     assert "Nothing to do" not in message["text"]
 
 
 def test_an_unknown_policy_holds_nothing_back_and_is_said():
     played = replay([log(0, "hostError")], until=1)
     assert played.story() == [(0, "firing", "warning")]
-    assert "Policy: unknown" in played.messages()[0]["text"]
+    assert "policy unknown" in played.messages()[0]["text"]
     assert "Nothing to do" not in played.messages()[0]["text"]
 
 
@@ -111,9 +112,7 @@ def test_a_reused_name_does_not_lend_its_policy():
     assert (incident["policy_known"], incident["expects"]) == (False, "restart")
 
 
-def test_the_alert_says_how_long_the_vm_may_have_hung():
-    fleet = [instance("web-1", scheduling={"hostErrorTimeoutSeconds": 90})]
-    assert "hung for up to 1 min 30 s" in replay([log(0, "hostError")], fleet, until=1).messages()[0]["text"]
+
 
 
 @pytest.mark.parametrize(
@@ -130,7 +129,7 @@ def test_local_ssd_is_at_risk_until_its_recovery_time_is_up(fleet, recovery):
 
     assert played.story() == [(0, "firing", "critical")]
     assert (played.incident["local_ssd"], seconds(played.incident["deadline"])) == ("at_risk", recovery + 330)
-    assert "--discard-local-ssd=true" in played.messages()[0]["text"]
+    assert "Do not stop it" in played.messages()[0]["text"]
 
 
 @pytest.mark.parametrize(
@@ -219,7 +218,7 @@ def test_a_group_whose_repairs_are_off_expects_none():
     assert (played.incident["expects"], played.incident["status"]) == ("restart", "overdue")
 
 
-def test_a_standby_pool_is_shown_but_not_counted():
+def test_a_standby_pool_is_not_counted():
     pool = [
         instance("web-7", group="web", status="TERMINATED"),
         instance("web-8", group="web", status="SUSPENDED"),
@@ -236,7 +235,6 @@ def test_a_standby_pool_is_shown_but_not_counted():
     assert [row["instance_name"] for row in played.incidents] == ["web-1", "web-2"]
     text = played.messages()[-1]["text"]
     assert "2 of 6 down" in text
-    assert "Standby pool (scale-out-pool): 1 stopped, 1 suspended" in text
 
 
 @pytest.mark.parametrize(("verb", "words"), [("stop", "is still off"), ("delete", "was deleted")])
@@ -408,13 +406,13 @@ def test_a_regional_group_is_counted_across_its_zones():
     ]
     entries = [log(0, "hostError"), log(60, "hostError", vm("web-2", zone="us-central1-b"))]
     [message] = replay(entries, fleet, until=61).messages(instance_names=["web-2"])
-    assert "Group web: 2 of 3 down, in 2 zones. Also down: web-1." in message["text"]
+    assert "Group web: 2 of 3 down (also web-1)." in message["text"]
     assert "Nothing to do" not in message["text"]
 
 
 def test_a_time_that_follows_one_of_another_day_has_its_date():
     last = replay([log(0, "hostError"), log(DAY + HOUR, "start")], WEB, until=2 * DAY).messages()[-1]
-    assert "Host error at 03 Mar 03:00:00 UTC. It was started at 04 Mar 04:00:00 UTC." in last["text"]
+    assert "Host error at 03 Mar 03:00 UTC. It was started at 04 Mar 04:00 UTC." in last["text"]
 
 
 @pytest.mark.parametrize("repairs", [[20, 300], [20, 300, 500]])

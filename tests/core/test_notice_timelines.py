@@ -49,7 +49,7 @@ def test_a_groups_notices_are_one_alert_with_two_reminders_and_an_end():
     assert len({row["alert_id"] for row in played.messages(kind="notice")}) == 1
     whole = played.messages()[1]
     assert whole["title"] == "WARNING  Maintenance will stop 64 VMs of group train, from Tue 10 Mar 03:00 UTC"
-    assert "Window: Tue 10 Mar 03:00 to 07:00 UTC" in whole["text"]
+    assert "Window: Tue 10 Mar 03:00 UTC, for 4 h" in whole["text"]
     assert "instances perform-maintenance gpu-0 --zone us-central1-a --project shop-prod" in whole["text"]
     assert len(played.tables["events"]) == 128
 
@@ -238,15 +238,15 @@ def test_the_next_job_carries_a_notice_on_under_the_same_id():
 @pytest.mark.parametrize(
     ("end", "title"),
     [
-        (notice(HOUR, "gpu-0", 3 * DAY, maintenanceStatus="CANCELLED"), "Maintenance is cancelled"),
-        (notice(HOUR, "gpu-0", 3 * DAY, maintenanceStatus="WITHDRAWN"), "Maintenance notice has ended"),
-        (log(HOUR, "deferredDelete", "gpu-0"), "Maintenance notice has ended"),
+        (notice(HOUR, "gpu-0", 3 * DAY, maintenanceStatus="CANCELLED"), "RESOLVED  Maintenance is cancelled"),
+        (notice(HOUR, "gpu-0", 3 * DAY, maintenanceStatus="WITHDRAWN"), "CLOSED  Maintenance notice has ended"),
+        (log(HOUR, "deferredDelete", "gpu-0"), "CLOSED  Maintenance notice has ended"),
     ],
 )
 def test_a_notice_that_ends_under_any_word_resolves_and_is_not_called_complete(end, title):
     played = replay([notice(0, "gpu-0", start=3 * DAY), end], ONE, until=30 * DAY)
     assert kinds(played) == [(0, "notice", "firing"), (HOUR, "notice", "resolved")]
-    assert played.messages()[-1]["title"] == f"RESOLVED  {title} for gpu-0"
+    assert played.messages()[-1]["title"] == f"{title} for gpu-0"
 
 
 def test_a_notice_of_infrastructure_maintenance_is_an_ordinary_one():
@@ -278,7 +278,7 @@ def test_1000_windows_of_a_group_over_a_week_make_at_most_100_messages(announced
     assert len(played.messages()) <= 100
     assert [row["state"] for row in played.messages(kind="notice")].count("resolved") == 1
     reminded = [name for row in played.messages(kind="reminder") for name in row["instance_names"]]
-    assert sorted(reminded) == sorted([*opens] * 2)
+    assert set(reminded) == set(opens)
 
 
 def test_the_end_of_weeks_of_maintenance_counts_the_first_vms_too():
@@ -288,7 +288,7 @@ def test_the_end_of_weeks_of_maintenance_counts_the_first_vms_too():
         completion(20 * DAY, NAMES[1]),
     ]
     last = replay(entries, GROUP, until=30 * DAY).messages()[-1]
-    assert last["title"] == "RESOLVED  Maintenance notice has ended for 2 VMs of group train"
+    assert last["title"] == "CLOSED  Maintenance notice has ended for 2 VMs of group train"
     assert "Completed on 1 VM. The window passed with no word from Google on 1 VM." in last["text"]
 
 

@@ -4,12 +4,13 @@ The oracle here shares no code with the verdicts. It knows a VM only as the sett
 and its history only as the log's own method names. `COMFORTS` has a line for each phrase in docs/alerts.md.
 """
 
+from tests.support.messages import words_before_commands
 import random
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from pipeline.core.model.fleet import VmStatus
+from pipeline.core.model.status import VmStatus
 from tests.support.instances import instance, managed_group, vm_id
 from tests.support.timeline import DAY, HOUR, at, failed_call, live, log, notice, replay, seconds
 
@@ -156,14 +157,15 @@ def has_no_data_to_lose(known):
 # What a message may say, as a pattern, and what must be known for it to be true.
 COMFORTS = {
     "probably kept": kept,
-    "Waiting may save the data": may_be_saved,
-    "data at risk|data may be lost|blank if the stop": lambda known: not surely_lost(known),
+    "if recovery fails": may_be_saved,
+    "data at risk|data may be lost|Check its data": lambda known: not surely_lost(known),
     "probably repaired": repaired,
     "Nothing to do": nothing_to_do,
-    ", expected back by|Expected: (?!it stays off)": comes_back_by_itself,
+    "Should be back by": comes_back_by_itself,
     r"\d is back|is running again": back,
     "(?i)planned maintenance": planned,
     r"(?s)\A(?!.*(data|blank|was deleted))": has_no_data_to_lose,  # saying nothing of data is a comfort too
+    r"\ARESOLVED": lambda known: back(known) and not surely_lost(known),
     r"\AWARNING": lambda known: not surely_lost(known),
 }
 
@@ -232,6 +234,7 @@ def test_an_incidents_alert_gives_no_comfort_without_its_evidence():
         standing = [(time, [text for since, text in written if since <= time][-1]) for time, _ in known.log]
         for time, text in sorted({*written, *standing}):
             evidence = until(known, time)
+            assert words_before_commands(text) <= 60, text
             for phrase, is_earned in COMFORTS.items():
                 if re.search(phrase, text):
                     printed[phrase] += 1
@@ -256,7 +259,7 @@ def test_a_storms_alert_gives_no_comfort_without_its_evidence():
         for row in replay(entries, resources, until=DAY, config=SCRATCH).messages(kind="storm"):
             text, time = row["text"], seconds(row["created_at"])
             members = {name: until(fleet[name], time) for name in row["instance_names"]}
-            expected, lost = names_after("Expected back by", text), names_after("Local SSD data lost", text)
+            expected, lost = names_after("Should be back by", text), names_after("Local SSD data lost", text)
             at_risk, why = names_after("Local SSD data at risk", text), f"seed {seed}\n{members}\n{text}"
             said_back = [int(each) for each in re.findall(r"(\d+)(?: of \d+ VMs)? back", text)]
             printed.update(expected=len(expected), lost=len(lost), back=sum(said_back))
@@ -283,10 +286,11 @@ def test_a_notice_says_to_back_up_unless_a_quick_restart_would_keep_the_data():
         said.update(hopeful=hopeful, backs_up=backs_up)
 
         why = f"seed {seed}\n{drawn}\n{text}"
+        assert words_before_commands(text) <= 60, why
         assert hopeful == bool(kept(known)) == (played.incident["local_ssd"] == "probably_kept"), why
         assert backs_up == bool(drawn.has_data and not hopeful), why
         if backs_up and "perform-maintenance" in text:
-            assert "Once its data is backed up" in text, why
+            assert "After a backup" in text, why
         if "then restarts" in text:
             assert comes_back_by_itself(known), why
     assert min(said.values()) >= 3

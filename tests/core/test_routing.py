@@ -91,7 +91,7 @@ def test_a_vm_that_is_still_down_when_its_silence_ends_is_then_announced():
     played = replay([log(0, "hostError")], until=2 * HOUR, config=RECEIVERS + config)
     assert [row["delivery"] for row in played.messages()] == ["silenced", "silenced", "dry_run"]
     assert played.story()[-1] == (HOUR, "firing", "critical")
-    assert played.messages()[-1]["title"].endswith("not seen back since a host error at 03 Mar 03:00:00 UTC")
+    assert played.messages()[-1]["text"].count("Down since 03 Mar 03:00 UTC.") == 1
 
 
 def test_a_silenced_vm_is_left_out_of_a_digest_that_others_still_get():

@@ -3,7 +3,7 @@
 import pytest
 
 from pipeline.core import commands
-from pipeline.core.model.fleet import VmStatus
+from pipeline.core.model.status import VmStatus
 from tests.support.instances import gke_node, instance, managed_group, slurm_node, vm_id
 from tests.support.timeline import (
     DAY,
@@ -96,7 +96,7 @@ def test_a_hardware_repair_may_not_keep_the_disks(fields):
 def test_a_failed_recovery_proves_the_data_lost(verb, time):
     entries = [log(0, ERROR), log(10, "localSsdRecoveryAttempting"), log(time, verb), log(540, RESTART)]
     played = replay(entries, ssd(), until=HOUR)
-    assert played.messages()[-1]["title"] == "RESOLVED  web-1 is back after 9 min, Local SSD data lost"
+    assert played.messages()[-1]["title"] == "CLOSED  web-1 is back after 9 min, Local SSD data lost"
 
 
 def test_a_failed_recovery_ends_the_wait_and_needs_no_policy():
@@ -131,8 +131,7 @@ def test_a_second_failure_brings_the_worse_verdict_and_the_later_deadline(fleet,
 def test_a_member_with_no_repair_entry_is_overdue():
     played = replay([log(0, ERROR)], GROUP, until=HOUR)
     assert played.story() == [(0, "firing", "warning"), (420, "firing", "critical")]
-    assert "No repair, restart or start has been logged." in last_text(played)
-    assert "A repair also recreates its disks, unless they are stateful." in last_text(played)
+    assert "No restart has been logged." in last_text(played)
 
 
 def test_a_member_whose_every_recreation_fails_is_overdue_with_the_reason():
@@ -141,7 +140,7 @@ def test_a_member_whose_every_recreation_fails_is_overdue_with_the_reason():
 
     assert "resolved" not in [row["state"] for row in played.messages(kind="incident")]
     assert played.incident["status"] == "overdue"
-    assert "for lack of capacity in the zone: ZONE_RESOURCE_POOL_EXHAUSTED" in last_text(played)
+    assert "A start failed: no capacity in the zone." in last_text(played)
 
 
 @pytest.mark.parametrize("between", [[], [log(600, REPAIR), log(610, "delete")]])
@@ -158,8 +157,8 @@ def test_a_failed_insert_takes_back_that_it_was_probably_repaired(between):
 
 def test_a_start_that_fails_is_named_when_the_vm_is_overdue():
     played = replay([log(0, ERROR), failed_call(100, "start")], [instance("web-1")], until=HOUR)
-    assert "is overdue" in last_text(played)
-    assert "ZONE_RESOURCE_POOL_EXHAUSTED" in last_text(played)
+    assert last_text(played).startswith("CRITICAL  web-1 is down and has failed to start")
+    assert "no capacity in the zone" in last_text(played)
 
 
 def test_a_stopped_member_may_be_recreated_by_its_group():
@@ -176,7 +175,7 @@ def test_a_stopped_member_may_be_recreated_by_its_group():
 def test_a_run_limit_ends_the_incident_and_the_local_ssd(verb, reason):
     played = replay([log(0, ERROR), log(600, verb)], ssd(), until=DAY)
     assert (played.incident["end_reason"], played.incident["local_ssd"]) == (reason, "lost")
-    assert f"Its own run limit {reason} it at 03:10:00 UTC" in last_text(played)
+    assert f"Its run limit {reason} it at 03:10 UTC" in last_text(played)
 
 
 def test_a_restart_at_the_instant_of_the_failure_comes_after_it():
@@ -334,9 +333,9 @@ def test_the_commands_that_start_maintenance_early_fit_each_vm():
     ]
     assert commands.early_maintenance_commands(targets) == [
         "kubectl label nodes node-1 cloud.google.com/perform-maintenance=true",
-        f"gcloud compute instances perform-maintenance a3-0 {PLACE}",
         f"gcloud compute instances stop hana {PLACE}",
         f"gcloud compute instances start hana {PLACE}",
+        f"gcloud compute instances perform-maintenance a3-0 {PLACE}",
     ]
     assert commands.drain_commands(targets) == [
         "scontrol update NodeName=a3-0 State=DRAIN Reason=host-maintenance"

@@ -113,7 +113,7 @@ def test_200_vms_fail_and_each_owner_hears_calmly_of_their_own():
     assert "200 VMs hit, 20% of the 1,000" in to_ops
     assert "web (150 of 300)" in to_ops
     assert "+140 more" in to_ops
-    assert "automatic restart does not apply" in to_ops
+    assert "Be ready to fail over" in to_ops
     assert "is over for your VMs: 50 of 50" in played.messages(receiver="db", kind="storm")[-1]["title"]
 
 
@@ -266,7 +266,7 @@ def test_a_storm_names_a_member_that_was_stopped_until_it_is_started(earlier):
     played = replay([*pairs(named("web", 5)), *earlier, *stuck], until=HOUR)
     *_, off, on = played.messages(kind="storm")
 
-    assert off["title"] == "RESOLVED  Storm in us-central1-a is over: 5 of 6 VMs back, 1 still off"
+    assert off["title"] == "CLOSED  Storm in us-central1-a is over: 5 of 6 VMs back, 1 still off"
     assert "and still off: db-1" in off["text"]
     assert "instances start db-1 " in off["text"]
     assert on["title"] == "RESOLVED  Storm in us-central1-a is over: 6 of 6 VMs back"
@@ -281,11 +281,11 @@ def test_a_storm_gives_each_vm_a_deadline_close_to_its_own():
     entries = [log(n, "hostError", name) for n, name in enumerate(["web-0", "web-1", *hours, "unknown"])]
     text = replay(entries, fleet, until=2 * MINUTE).messages(kind="storm")[-1]["text"]
     assert [line for line in text.splitlines() if "back by" in line] == [
-        "Expected back by 03:05:31 UTC: web-0, web-1",
-        "Expected back by 04:05:32 UTC: db-1",
-        "Expected back by 05:05:33 UTC: db-2",
-        "Expected back by 07:05:35 UTC: db-3, db-4",
-        "Overdue if not back by 03:05:36 UTC: unknown",
+        "Should be back by 03:06 UTC: web-0, web-1",
+        "Should be back by 04:06 UTC: db-1",
+        "Should be back by 05:06 UTC: db-2",
+        "Should be back by 07:06 UTC: db-3, db-4",
+        "Overdue if not back by 03:06 UTC: unknown",
     ]
 
 
@@ -324,7 +324,7 @@ def test_a_storm_whose_members_all_prove_to_be_part_of_earlier_incidents_resolve
     ]
     played = live([*failures, *earlier], until=DAY + HOUR)
     last = played.messages(alert_id=played.messages(kind="storm")[0]["alert_id"])[-1]
-    assert last["title"].startswith("RESOLVED  Storm in us-central1-a is withdrawn")
+    assert last["title"].startswith("CLOSED  Storm in us-central1-a is withdrawn")
 
 
 @pytest.mark.parametrize("repair_after", [20, -20])

@@ -4,7 +4,7 @@ from pipeline.core.config.schema import Rules
 from pipeline.core.model.coverage import Coverage
 from pipeline.job import per_process
 from pipeline.job.per_process import PerProcess
-from pipeline.job.transforms import AddPolicy, ListNotices
+from pipeline.job.transforms import AddPolicy, ListFleet
 from pipeline.sources.fleet.live import LiveFleet
 from tests.support.compute_server import ComputeServer
 from tests.support.emulator import wait_until
@@ -17,7 +17,7 @@ def test_setup_fills_the_fleet_and_the_last_teardown_closes_it(monkeypatch):
     with ComputeServer([instance("web-1")]) as compute:
         monkeypatch.setenv(compute.VARIABLE, compute.url)
         handle = PerProcess(LiveFleet, [PROJECT])
-        first, second = AddPolicy(handle, Rules()), ListNotices(handle, Rules())
+        first, second = AddPolicy(handle, Rules()), ListFleet(handle, Rules())
         first.setup()
         second.setup()
         wait_until(lambda: any(call.endswith("aggregated/instances") for call in compute.calls))
@@ -32,7 +32,7 @@ def test_setup_fills_the_fleet_and_the_last_teardown_closes_it(monkeypatch):
 
 def test_a_bundle_that_is_retried_lists_the_notices_again():
     window = {"maintenanceStatus": "PENDING", "windowStartTime": at(DAY).isoformat()}
-    step = ListNotices(PerProcess.here(fleet_of([instance("gpu-1", notice=window)])), Rules())
+    step = ListFleet(PerProcess.here(fleet_of([instance("gpu-1", notice=window)])), Rules())
 
     def listed(second):
         return sum(map(len, step.process([Coverage(at(second - 60), at(second), "run")])))

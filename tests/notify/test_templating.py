@@ -24,7 +24,7 @@ def test_an_override_shadows_the_built_in_however_it_was_saved():
     name = "email/subject.txt.j2"
     templates = Templates({name: "\ufeff{% if topic %}\r\n{{ topic }}!\r\n{% endif %}\r\n"})
     assert templates.render(name, topic="t") == "t!\n"
-    assert Templates({}).render(name, status="INFO", topic="t") == "[INFO] t"
+    assert Templates({}).render(name, heading="INFO", topic="t") == "[INFO] t"
 
 
 def test_values_are_escaped_for_the_kind_of_file():

@@ -61,7 +61,7 @@ def test_the_released_payload(hook):
                 "cause": "host_error",
                 "labels": {},
                 "started_at": "2027-03-09T03:12:07Z",
-                **dict.fromkeys((*unknown, "window_start", "window_end", "group", "zone")),
+                **dict.fromkeys((*unknown, "window_start", "window_end", "group", "zone", "physical_host")),
                 "planned": False,
             }
         ],

@@ -17,19 +17,19 @@ from tests.support.timeline import DAY, HOUR, TEMPLATES, LiveFlow, as_bytes, at,
 
 
 def test_a_good_message():
-    fleet = [instance("orders-db-2", machine_type="n2-highmem-32", local_ssds=4, labels={"team": "db"})]
+    shape = {"machine_type": "n2-highmem-32", "local_ssds": 4, "labels": {"cluster": "orders"}}
+    fleet = [instance(f"orders-db-{n}", **shape) for n in range(3)]
     entries = [log(-DAY, "hostError", "orders-db-2"), log(99 - DAY, "start", "orders-db-2")]
-    played = replay([*entries, log(727, "hostError", "orders-db-2")], fleet, until=800)
+    config = "groups: [{by: cluster, critical_at: 2}]\ntimezone: Australia/Sydney"
+    played = replay([*entries, log(727, "hostError", "orders-db-2")], fleet, until=800, config=config)
 
     assert played.messages()[-1]["text"].split("\n") == [
-        "CRITICAL  orders-db-2 is down: host error, Local SSD data at risk",
-        "shop-prod / us-central1-a / n2-highmem-32 / 4 Local SSDs / team=db",
-        "Down since 03:12:07 UTC; it may have hung for up to 5 min 30 s before that."
-        " Second host error in 30 days.",
-        "Expected: it is back by 04:17:37 UTC. Google tries to recover the SSDs until about 04:12 UTC,"
-        " then restarts the VM with blank ones. Waiting may save the data.",
-        "Policy: migrate, automatic restart on, SSD recovery 1 h",
-        "To give up the data and restart sooner, first check that the other replicas hold all of it. Then:",
+        "WARNING  orders-db-2 is down: host error, Local SSD data at risk",
+        "shop-prod / us-central1-a / n2-highmem-32 / 4 Local SSDs / cluster=orders",
+        "Group orders: 1 of 3 down.",
+        "Down since 14:12 AEDT. Should be back by 15:18 AEDT, with blank disks if recovery fails.",
+        "Second host error in 30 days.",
+        "To restart sooner, if replicas hold its data:",
         "  gcloud compute instances stop orders-db-2 --zone us-central1-a --project shop-prod"
         " --discard-local-ssd=true",
         "  gcloud compute instances start orders-db-2 --zone us-central1-a --project shop-prod",

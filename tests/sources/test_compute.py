@@ -11,8 +11,8 @@ import pytest
 
 from pipeline.core.errors import InputError
 from pipeline.core.model.events import Vm
-from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.policy import Mig
+from pipeline.core.model.status import VmStatus
 from pipeline.sources.fleet import cache as fleet_cache
 from pipeline.sources.fleet.compute_api import list_inventory
 from pipeline.sources.fleet.live import GET_WAIT, LISTING_WAIT, LiveFleet

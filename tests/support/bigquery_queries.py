@@ -24,6 +24,10 @@ def serve_queries(httpserver, folder, *, upgraded=True):
     database.execute(f"""ATTACH ':memory:' AS "{PROJECT}"; USE "{PROJECT}"; CREATE SCHEMA {DATASET}""")
     for table in TABLES:
         fields, file = columns(table), table_file(folder, table)
+        if not (upgraded or file.exists()):
+            path = f"/bigquery/v2/projects/{PROJECT}/datasets/{DATASET}/tables/{table}"
+            httpserver.expect_request(path).respond_with_json({"error": {"message": "Not found"}}, 404)
+            continue
         if not upgraded and (lines := file.read_text().splitlines()):
             fields = [field for field in fields if field["name"] in json.loads(lines[0])]
         database.execute(f"CREATE TABLE {DATASET}.{table} ({_declare(fields)})")

@@ -118,3 +118,7 @@ def filled_with(text, **changes):
     vm = AffectedVm(text, text, text, Kind.HOST_ERROR, mig=text, labels={text: text})
     fields = {"zone": text, "receiver": text, "project_ids": (text,), "instance_names": (text,), "vms": (vm,)}
     return down(wording=wording, **fields, **changes)
+
+
+def words_before_commands(text):
+    return sum(word != "/" for word in text.partition("\n  ")[0].split())

@@ -250,6 +250,8 @@ def _is_valid(node):
             return fits(node["text"], 3000)
         case "text":
             return node["text"] != ""
+        case "date":
+            return isinstance(node["timestamp"], int) and "{time}" in node["format"]
         case "link" | "button":
             return fits(node["url"], 3000)
         case "section":

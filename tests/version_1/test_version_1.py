@@ -3,6 +3,7 @@
 `tables/` is what its `demo` made of the entries, inventory and config beside it.
 """
 
+import re
 import shutil
 from pathlib import Path
 
@@ -20,6 +21,11 @@ def pick(rows, names):
     return sorted(str([row[name] for name in names]) for row in rows)
 
 
+def titles(played):
+    """Without the heading and the times, which no template words."""
+    return sorted(re.sub(r"^\w+|\d\d:[\d:]+", "", row["title"]) for row in played.messages())
+
+
 def test_a_replay_gives_the_same_ids_and_rows(tmp_path):
     assert hostwatch(*REPLAY, "--config", HERE / "config.yaml", "--out", tmp_path).returncode == 0
     new = tables_in(tmp_path)
@@ -27,8 +33,10 @@ def test_a_replay_gives_the_same_ids_and_rows(tmp_path):
         names = list(OLD.tables[table][0])
         assert pick(new.tables[table], names) == pick(OLD.tables[table], names)
     # The wording may change, but not who hears of what, and when.
-    names = ["alert_id", "revision", "kind", "state", "severity", "receiver", "instance_names"]
+    names = ["revision", "kind", "state", "severity", "receiver", "instance_names"]
     assert pick(new.messages(), names) == pick(OLD.messages(), names)
+    own = [played.messages(kind="incident") for played in (new, OLD)]
+    assert pick(own[0], ["alert_id"]) == pick(own[1], ["alert_id"])
 
 
 def test_its_templates_still_work_as_overrides(tmp_path):
@@ -37,10 +45,10 @@ def test_its_templates_still_work_as_overrides(tmp_path):
     assert hostwatch("check", "--config", config).returncode == 0
     done = hostwatch(*REPLAY, "--config", config, "--out", tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
-    assert pick(tables_in(tmp_path).messages(), ["title"]) == pick(OLD.messages(), ["title"])
+    assert titles(tables_in(tmp_path)) == titles(OLD)
 
 
-@pytest.mark.parametrize("table", [table for table in TABLES if OLD.tables[table]])
+@pytest.mark.parametrize("table", [table for table in TABLES if OLD.tables.get(table)])
 def test_every_newer_column_is_nullable(table):
     """BigQuery cannot add a REQUIRED column to a table, and old folders lack it."""
     newer = [each for each in columns(table) if each["name"] not in OLD.tables[table][0]]

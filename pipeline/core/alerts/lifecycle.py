@@ -143,12 +143,14 @@ class SharedHandler(Handler):
             memory.put(alert_id, replace(timer, changed=True), due)
         return due
 
-    def next_routine_update(self, timer: UpdateTimer, now: datetime) -> datetime:
+    def next_routine_update(
+        self, timer: UpdateTimer, now: datetime, longest: timedelta = LONGEST_WAIT
+    ) -> datetime:
         """Each wait is four times the last, so that work which lasts for days makes few messages."""
         if not timer.sent_at:
             return now
         exponent = min(max(timer.updates - 1, 0), 10)  # capped, so that the product cannot overflow
-        return timer.sent_at + min(self.rules.timing.update_every * 4**exponent, LONGEST_WAIT)
+        return timer.sent_at + min(self.rules.timing.update_every * 4**exponent, longest)
 
     def update(self, memory: Memory, alert_id: str, timer: UpdateTimer, now: datetime) -> Steps:
         alert = self.compose(memory, alert_id, timer, now)

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from pipeline.core.config.receivers import Section
 from pipeline.core.model.events import Severity, Vm
+from pipeline.core.model.incidents import LocalSsd, Status
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.policy import Policy
@@ -25,12 +26,16 @@ class Match(Section, frozen=True):
     kind: Globs | None = None  # of the alert, or of the event behind it
     severity: Globs | None = None
     group: Globs | None = None
-    planned: bool | None = None  # a maintenance stop under a standing notice
+    planned: bool | None = None  # announced maintenance: its notice, its reminders and its stops
+    status: Globs | None = None  # of the VM's incident
+    local_ssd: Globs | None = None
 
     def __post_init__(self) -> None:
         for key, globs, known in (
             ("kind", self.kind, [*AlertKind, *Kind]),
             ("severity", self.severity, [*Severity]),
+            ("status", self.status, [*Status]),
+            ("local_ssd", self.local_ssd, [*LocalSsd]),
         ):
             for glob in _each(globs or ()):
                 if not _fits_any(glob, known):
@@ -57,6 +62,11 @@ class Match(Section, frozen=True):
             (self.kind is None or _fits_any(self.kind, kinds))
             and (self.severity is None or _fits(self.severity, severity))
             and (self.planned is None or self.planned == planned)
+        )
+
+    def takes_incident(self, status: str | None, local_ssd: str | None) -> bool:
+        return (self.status is None or _fits(self.status, status)) and (
+            self.local_ssd is None or _fits(self.local_ssd, local_ssd)
         )
 
     def takes_vm(self, vm: Vm, policy: Policy | None, mig: str | None) -> bool:

@@ -12,12 +12,14 @@ from pipeline.core.config.matching import Match
 from pipeline.core.config.receivers import CONSOLE, ConsoleReceiver, HttpUrl, Receiver, SecretRef, Section
 from pipeline.core.model.events import Event, Severity
 from pipeline.core.model.messages import AlertKind
+from pipeline.core.model.policy import DEFAULT_REBUILD
 from pipeline.core.times import time_zone
 
 _SLACK_ID = "[A-Z0-9]{8,20}"
 _MENTION = re.compile(
     rf"@(here|channel)|<!(here|channel)>|@?[UWS]{_SLACK_ID}|<@[UW]{_SLACK_ID}>|<!subteam\^S{_SLACK_ID}>"
 )
+_ABOUT_ALERTS = ("kind", "severity", "planned", "status", "local_ssd")
 Threshold = Annotated[int, Meta(ge=2)]
 BY_MIG = "gce:mig"  # as a group rule's `by`, it stands for the VM's MIG
 
@@ -71,6 +73,10 @@ class SeverityRule(Section, frozen=True):
     overdue: Severity = Severity.CRITICAL
 
     def __post_init__(self) -> None:
+        if self.match.status or self.match.local_ssd:
+            raise ValueError(
+                "a severity is set as an incident opens, so it cannot depend on status or local_ssd"
+            )
         if useless := self.match.kinds_only_among(
             AlertKind.STORM, AlertKind.DIGEST, AlertKind.REMINDER, AlertKind.GROUP
         ):
@@ -83,6 +89,8 @@ class GroupRule(Section, frozen=True):
     by: str  # a label's key
     critical_at: str | None = None  # a number of VMs, or a share such as 50%
     match: Match = Match()
+    rebuild: timedelta = DEFAULT_REBUILD
+    count_planned: bool = True
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]+|gke:pool|slurm:nodeset|gce:mig", self.label):
@@ -91,7 +99,7 @@ class GroupRule(Section, frozen=True):
             r"[1-9][0-9]{0,5}|([1-9][0-9]?|100) ?%", self.critical_at
         ):
             raise ValueError("critical_at must be a number of VMs, such as 2, or a share, such as 50%")
-        _refuse_keys(self.match, "groups", "group", "kind", "severity", "planned")
+        _refuse_keys(self.match, "groups", "group", *_ABOUT_ALERTS)
 
     @property
     def label(self) -> str:
@@ -149,10 +157,15 @@ class Rules(Section, frozen=True):
     severities: tuple[SeverityRule, ...] = ()
     groups: tuple[GroupRule, ...] = ()
     scratch_ssd: tuple[Match, ...] = ()
+    timezone: str = "UTC"  # a name in the tz database; `zone` gives the zone itself
 
     def __post_init__(self) -> None:
         for match in self.scratch_ssd:
-            _refuse_keys(match, "scratch_ssd", "kind", "severity", "planned")
+            _refuse_keys(match, "scratch_ssd", *_ABOUT_ALERTS)
+
+    @property
+    def zone(self) -> tzinfo:
+        return time_zone(self.timezone)
 
     def severity_rule(
         self, event: Event, default: Severity, alert: AlertKind | None, planned: bool = False
@@ -171,11 +184,10 @@ class Rules(Section, frozen=True):
 
 class Config(Rules, frozen=True):
     receivers: dict[str, Receiver] = {}  # noqa: RUF012 - msgspec copies an empty default
-    routes: tuple[Route, ...] | None = None  # None: every receiver gets everything
+    routes: tuple[Route, ...] | None = None  # None: see `routes_in_force`
     fallback: tuple[str, ...] = ()
     silences: tuple[Silence, ...] = ()
     silences_file: str | None = None
-    timezone: str = "UTC"  # a name in the tz database; `zone` gives the zone itself
     templates: str | None = None
     heartbeat: HeartbeatSection | None = None
 
@@ -188,14 +200,8 @@ class Config(Rules, frozen=True):
                 )
 
     @property
-    def zone(self) -> tzinfo:
-        return time_zone(self.timezone)
-
-    @property
     def rules(self) -> Rules:
-        return Rules(
-            self.timing, self.storm, self.repair_loop, self.severities, self.groups, self.scratch_ssd
-        )
+        return Rules(**{key: getattr(self, key) for key in Rules.__struct_fields__})
 
     @property
     def matches(self) -> tuple[Match, ...]:
@@ -215,9 +221,13 @@ class Config(Rules, frozen=True):
 
     @property
     def routes_in_force(self) -> tuple[Route, ...]:
-        if self.routes is None and not self.fallback:
-            return (Route(receivers=tuple(self.receivers) or (CONSOLE,)),)
-        return self.routes or ()
+        """With no routes, a pager gets what is critical, and every other receiver gets everything."""
+        if self.routes is not None or self.fallback:
+            return self.routes or ()
+        pagers = tuple(name for name, each in self.receivers.items() if each.pagerduty)
+        others = tuple(name for name in self.receivers or (CONSOLE,) if name not in pagers)
+        danger = Route(pagers, min_severity=Severity.CRITICAL, keep_going=True)
+        return tuple(route for route in (danger, Route(others)) if route.receivers)
 
     def receiver(self, name: str) -> Receiver | None:
         return self.receivers.get(name) or (Receiver(console=ConsoleReceiver()) if name == CONSOLE else None)

@@ -3,14 +3,38 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from pipeline.core.config.matching import Match
 from pipeline.core.config.receivers import CONSOLE
 from pipeline.core.config.schema import Config, Route, Silence
 from pipeline.core.model.alerts import Alert, Member
 from pipeline.core.model.events import Severity, Vm
+from pipeline.core.model.incidents import LocalSsd, Status
+from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind, Delivery, Message, State
 from pipeline.core.model.record import stable_id
+
+
+class Subject(NamedTuple):
+    """What a match can ask about an alert, for one of its VMs."""
+
+    kind: AlertKind
+    severity: Severity
+    planned: bool
+    status: Status | None
+    local_ssd: LocalSsd | None
+
+
+def is_planned(kind: AlertKind, cause: Kind, planned_stop: bool) -> bool:
+    """Never a group's alert: two replicas down is danger, whoever planned it."""
+    return kind is not AlertKind.GROUP and (planned_stop or cause is Kind.UPCOMING_MAINTENANCE)
+
+
+def subject_of(member: Member, kind: AlertKind) -> Subject:
+    planned, incident = is_planned(kind, member.cause, member.planned), member.incident
+    status, local_ssd = (incident.status, incident.local_ssd) if incident else (None, None)
+    return Subject(kind, member.severity, planned, status, local_ssd)
 
 
 @dataclass
@@ -41,6 +65,10 @@ class RoutedAlert:
         return State.RESOLVED if over else State.FIRING
 
     @property
+    def good_news(self) -> bool:
+        return self.state is State.RESOLVED and not self.silenced and self.alert.is_good_news(self.members)
+
+    @property
     def severity(self) -> Severity:
         return self.alert.severity(self.members, self.state is State.FIRING)
 
@@ -61,7 +89,7 @@ def routing_version(config: Config) -> str:
 def copies(alert: Alert, config: Config) -> list[RoutedAlert]:
     found: dict[tuple[str | None, Delivery | None], RoutedAlert] = {}
     for silence, members in _routed_alike(alert, config):
-        routes = _all_routes(members[0], alert.kind, config)
+        routes = _all_routes(members[0], alert, config)
         for receiver in dict.fromkeys(name for route in routes for name in route.receivers) or [None]:
             withheld = _why_withheld(silence, receiver)
             if (receiver, withheld) not in found:
@@ -94,13 +122,13 @@ def receivers_left_out(alert: Alert, routed: Iterable[RoutedAlert], config: Conf
 
 def lacks_a_route(alert: Alert, config: Config) -> bool:
     """Whether no route takes one of its VMs. A route with no receivers drops a VM on purpose."""
-    return any(not _all_routes(member, alert.kind, config) for member in alert.members)
+    return any(not _all_routes(member, alert, config) for member in alert.members)
 
 
-def routes_for(member: Member, kind: AlertKind, severity: Severity, config: Config) -> Iterator[Route]:
+def routes_for(member: Member, subject: Subject, config: Config) -> Iterator[Route]:
     taken = False
     for route in config.routes_in_force:
-        if severity.rank >= route.min_severity.rank and _takes(route.match, member, kind, severity):
+        if subject.severity.rank >= route.min_severity.rank and _takes(route.match, member, subject):
             taken = True
             yield route
             if not route.keep_going:
@@ -110,14 +138,14 @@ def routes_for(member: Member, kind: AlertKind, severity: Severity, config: Conf
 
 
 def silence_for(
-    member: Member, kind: AlertKind, config: Config, now: datetime, ended_at: datetime | None = None
+    member: Member, subject: Subject, config: Config, now: datetime, ended_at: datetime | None = None
 ) -> Silence | None:
     """The one that lasts longest. What began and ended under a silence stays silent after it."""
     applying = (
         each
         for each in config.silences
         if (_covers(each, now, now) or (ended_at and _covers(each, member.at, ended_at)))
-        and _takes(each.match, member, kind, member.severity)
+        and _takes(each.match, member, subject)
     )
     return max(applying, key=lambda each: each.until, default=None)
 
@@ -128,10 +156,12 @@ def still_silenced(message: Message, config: Config, now: datetime) -> datetime 
     ends: list[datetime] = []
     for each in message.vms:
         vm = Vm(each.project_id, each.zone or message.zone, each.instance_name)
+        planned = is_planned(message.kind, each.cause, each.planned)
         ends += (
             silence.until
             for silence in active
-            if silence.match.takes_alert((message.kind, each.cause), message.severity, each.planned)
+            if silence.match.takes_alert((message.kind, each.cause), message.severity, planned)
+            and silence.match.takes_incident(each.status, each.local_ssd)
             and silence.match.takes_labelled(vm, each.labels, each.group, each.mig)
         )
     return max(ends, default=None)
@@ -151,7 +181,8 @@ def _routed_alike(alert: Alert, config: Config) -> Iterable[tuple[Silence | None
         key: tuple[object, ...] = (id(silence), member.severities)
         if by_vm:
             vm, policy = member.vm, member.policy
-            key += (vm.project, vm.zone, by_name and vm.name, member.mig, member.cause, member.planned)
+            key += (vm.project, vm.zone, by_name and vm.name, member.mig, member.cause)
+            key += tuple(_subjects(member, alert))
             if policy:
                 key += (policy.group and policy.group.name, *map(policy.labels.get, labels))
         if key in found:
@@ -164,7 +195,9 @@ def _routed_alike(alert: Alert, config: Config) -> Iterable[tuple[Silence | None
 def _silence(member: Member, alert: Alert, config: Config) -> Silence | None:
     if not config.silences:
         return None
-    return silence_for(member, alert.kind, config, alert.created_at, alert.ended_at(member))
+    return silence_for(
+        member, subject_of(member, alert.kind), config, alert.created_at, alert.ended_at(member)
+    )
 
 
 def _why_withheld(silence: Silence | None, receiver: str | None) -> Delivery | None:
@@ -173,15 +206,26 @@ def _why_withheld(silence: Silence | None, receiver: str | None) -> Delivery | N
     return None if receiver else Delivery.UNROUTED
 
 
-def _all_routes(member: Member, kind: AlertKind, config: Config) -> list[Route]:
-    """The routes for every severity that it has had, since whoever was told of it must hear how it ends."""
-    return [route for severity in member.severities for route in routes_for(member, kind, severity, config)]
+def _all_routes(member: Member, alert: Alert, config: Config) -> list[Route]:
+    return [route for subject in _subjects(member, alert) for route in routes_for(member, subject, config)]
+
+
+def _subjects(member: Member, alert: Alert) -> list[Subject]:
+    """All that the alert has been, since whoever was told of a VM must hear how it ends."""
+    now, incident = subject_of(member, alert.kind), member.incident
+    had = [now._replace(severity=each) for each in member.severities[:-1]]
+    if not incident:
+        return [*had, now]
+    local_ssd = LocalSsd.AT_RISK if incident.local_ssd and incident.ssd_recovery_until else incident.local_ssd
+    opened = now._replace(severity=member.severities[0], status=Status.DOWN, local_ssd=local_ssd)
+    overdue = [now._replace(status=Status.OVERDUE)] if incident.was_overdue else []
+    return list(dict.fromkeys([opened, *had[1:], *overdue, now]))
 
 
 def _follows_progress(receiver: str | None, member: Member, alert: Alert, config: Config) -> bool:
     """False for a receiver that gets only critical alerts. Its copy resolves once its own VMs are back."""
-    routine = (each for each in member.severities if each is not Severity.CRITICAL)
-    routes = (route for each in routine for route in routes_for(member, alert.kind, each, config))
+    routine = (each for each in _subjects(member, alert) if each.severity is not Severity.CRITICAL)
+    routes = (route for each in routine for route in routes_for(member, each, config))
     return receiver is None or any(receiver in route.receivers for route in routes)
 
 
@@ -189,5 +233,7 @@ def _covers(silence: Silence, start: datetime, end: datetime) -> bool:
     return (silence.starts or start) <= start and end < silence.until
 
 
-def _takes(match: Match, member: Member, kind: AlertKind, severity: Severity) -> bool:
-    return match.takes(member.vm, member.policy, member.mig, (kind, member.cause), severity, member.planned)
+def _takes(match: Match, member: Member, subject: Subject) -> bool:
+    kind, severity, planned, status, local_ssd = subject
+    taken = match.takes(member.vm, member.policy, member.mig, (kind, member.cause), severity, planned)
+    return taken and match.takes_incident(status, local_ssd)

@@ -33,6 +33,7 @@ class Member(Record, frozen=True):
     unwatched: bool = False  # a repair loop that a drain cut short
     detail: str | None = None  # Google's own words
     followed_by: Kind | None = None  # a preempted VM's start or deletion, before its digest went out
+    rebuilding: bool = False  # in a group's alert: it runs, but came back with blank Local SSDs
 
     @property
     def severity(self) -> Severity:
@@ -55,13 +56,16 @@ class Member(Record, frozen=True):
 
 
 class GroupDown(Record, frozen=True):
-    """How much of a VM's group is down, in all its zones."""
+    """How much of a VM's group is unavailable, in all its zones."""
 
     vms: int  # the VM itself is among them while it is down
     zones: int
     others: int = 0
     other_names: tuple[str, ...] = ()  # the first few, the longest down first
     critical_at: int | None = None  # set in the group's own alert
+    size: int | None = None
+    others_well: bool = False  # there are other members, and each is known to be running with its data
+    left: tuple[str, ...] = ()  # the members that are not unavailable, if they are few and all seen running
 
 
 class Alert(Record, frozen=True):
@@ -107,6 +111,10 @@ class Alert(Record, frozen=True):
     def other_news(self, firing: bool) -> tuple[object, ...]:
         """What is worth a message when it changes, even if no member has."""
         return ()
+
+    def is_good_news(self, members: Sequence[Member]) -> bool:
+        """Whether an ending may be called RESOLVED, and shown in green."""
+        return all(each.incident and each.incident.is_back and not each.lost_data for each in members)
 
     def ended_at(self, member: Member) -> datetime | None:
         return member.incident.ended_at if member.incident else None

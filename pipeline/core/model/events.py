@@ -8,6 +8,7 @@ from pipeline.core.model.kinds import Kind, is_run_limit
 from pipeline.core.model.machine_types import is_tpu_worker
 from pipeline.core.model.policy import ASSUMED_POLICY, TPU_WORKER_POLICY, Policy
 from pipeline.core.model.record import Record, stable_id
+from pipeline.core.model.status import VmStatus
 
 # The stages of a notice. ENDED is an end that Google calls neither completed nor cancelled.
 PENDING, ONGOING, COMPLETED, CANCELLED, ENDED = "PENDING", "ONGOING", "COMPLETED", "CANCELLED", "ENDED"
@@ -20,7 +21,7 @@ _REPAIRED_FOR_STOPPING = re.compile(r"stopp|terminat|preempt", re.IGNORECASE)
 class Origin(StrEnum):
     LOG = "log"
     OPERATION = "operation"  # an operations list
-    LISTING = "listing"  # a notice found on the instance itself
+    LISTING = "listing"  # a notice or a status found on the instance itself
 
 
 class Severity(StrEnum):
@@ -109,6 +110,7 @@ class Event(Record, frozen=True, tag="event"):
     insert_id: str | None = None  # Google's own id of the entry
     detail: str | None = None  # Google's own words, such as why a start failed
     by_google: bool | None = None  # for a stop, reset or deletion: whether Google's own system made the call
+    seen: VmStatus | None = None  # for the kind `seen`
 
     @property
     def mig(self) -> str | None:

@@ -7,21 +7,7 @@ from typing import Protocol
 from pipeline.core.model.events import Notice, Vm
 from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record
-
-GONE = "GONE"  # there is no such VM
-UNREADABLE = "UNREADABLE"  # its project has been listed before, but this VM could not be read just now
-
-
-class VmStatus(Record, frozen=True):
-    """A VM as the Compute API shows it."""
-
-    status: str  # Compute's own word, such as RUNNING or REPAIRING. A look-up may also say GONE or UNREADABLE
-    id: str | None = None
-    last_started: datetime | None = None
-    last_stopped: datetime | None = None  # or suspended
-    # Off as its manager wants: in a MIG's standby pool, scaled in, or an idle Slurm node. This is inferred
-    # from counts and labels, so an entry that says why the VM is off outranks it.
-    retired: bool = False
+from pipeline.core.model.status import VmStatus
 
 
 class ListedVm(Record, frozen=True):
@@ -37,6 +23,7 @@ class Listing(Record, frozen=True):
     asked_at: datetime  # when the first page was asked for, so nothing in it is older
     vms: tuple[ListedVm, ...]
     complete: bool  # False if a zone was unreachable or a VM unreadable: a missing VM may then still exist
+    zones: frozenset[str] = frozenset()  # all in which it has had VMs, so that an emptied one is compared too
 
 
 class Unreadable(Record, frozen=True):
@@ -60,10 +47,13 @@ class Fleet(Protocol):
         """
 
     def count(self, project: str, label: str, value: str) -> int | None:
-        """How many VMs with this label are meant to be running. None until the project has been listed.
+        """How many members have this label. None until the project has been listed.
 
-        Labels are as `rules.groups.group_labels` gives them.
+        Labels are as `rules.groups.group_labels` gives them, and `rules.groups.is_member` says who counts.
         """
+
+    def running(self, project: str, label: str, value: str) -> frozenset[str] | None:
+        """The paths of those that were last seen running. None unless the whole project was seen lately."""
 
     def notices(self) -> Iterable[tuple[Vm, Notice]]:
         """The maintenance notices that stand on instances."""

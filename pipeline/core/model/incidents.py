@@ -1,4 +1,4 @@
-"""One VM's time away after a host error or a maintenance stop."""
+"""One VM's time away after a host error, a maintenance stop or a repair."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -82,6 +82,8 @@ class Incident(Record, frozen=True, tag="incident"):
     ssd_recovery_until: datetime | None = None  # None: Google does not try to recover its Local SSDs
     start_error: str | None = None  # why the last start or recreation failed, in Google's words
     by_run_limit: bool = False  # its own run limit stopped or deleted it
+    watched_until: datetime | None = None  # set once it is known to be down for longer than `give_up_after`
+    same_host: bool | None = None  # whether it came back on the physical host that failed
 
     @property
     def open(self) -> bool:
@@ -90,6 +92,15 @@ class Incident(Record, frozen=True, tag="incident"):
     @property
     def needs_person(self) -> bool:
         return self.open and (self.status is Status.OVERDUE or self.expects is Expects.MANUAL_START)
+
+    @property
+    def failed_host(self) -> str | None:
+        """Maintenance is no failure of the host."""
+        return self.policy.physical_host if self.policy and self.cause is Kind.HOST_ERROR else None
+
+    @property
+    def is_back(self) -> bool:
+        return self.status is Status.RECOVERED or self.started_again_at is not None
 
     @property
     def stage(self) -> int:

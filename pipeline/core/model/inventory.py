@@ -5,8 +5,7 @@ from datetime import datetime
 from pipeline.core.model.events import Notice, Vm
 from pipeline.core.model.policy import Mig, Policy
 from pipeline.core.model.record import Record
-
-AT_REST = frozenset({"STOPPING", "PENDING_STOP", "STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED"})
+from pipeline.core.model.status import AT_REST, VmStatus
 
 
 class Instance(Record, frozen=True):
@@ -28,6 +27,11 @@ class Instance(Record, frozen=True):
     def at_rest(self) -> bool:
         """Stopped or suspended, or on its way there."""
         return self.status in AT_REST
+
+    def as_status(self, *, retired: bool) -> VmStatus:
+        return VmStatus(
+            self.status, self.vm.id, self.last_started, self.last_stopped, retired, self.physical_host
+        )
 
 
 class ManagedGroup(Record, frozen=True):

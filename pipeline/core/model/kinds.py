@@ -38,6 +38,7 @@ class Kind(StrEnum):
         Role.FAILURE,
         "terminateOnHostMaintenance blocks.terminateOnHostMaintenance",
     )
+    UNDER_REPAIR = "under_repair", "repair of unknown cause", Role.FAILURE  # seen in a listing, with no entry
     MIGRATE = "migrate", "live migration", Role.ROUTINE, "migrateOnHostMaintenance"
     PREEMPTED = "preempted", "preemption", Role.ROUTINE, "preempted baremetalCaretakerPreempted"
     INTERRUPTED = (
@@ -79,6 +80,7 @@ class Kind(StrEnum):
         "upcomingMaintenance upcomingInfraMaintenance",
     )
     HOST_REPORTED = "host_reported", "faulty-host report", Role.EVIDENCE, "", "reportHostAsFaulty"
+    SEEN = "seen", "status seen in a listing", Role.EVIDENCE
     MAINTENANCE_WARNING = "maintenance_warning", "in-VM warning", Role.NONE
     # Also any system event that no row names.
     OTHER = (

@@ -28,6 +28,8 @@ class Family(NamedTuple):
     accelerated: bool = False  # comes with GPUs or TPUs, and so never migrates
     migrates_with_sev: bool = False  # no other Confidential VM migrates
     can_perform_maintenance: bool = True  # if not, its owner starts maintenance early by a stop and a start
+    long_repairs: bool = False  # in All Capacity mode it waits for its own host, for 3 to 14 days or more
+    can_report_host: bool = False  # as faulty, for a VM that is bound to a reservation
 
 
 def _storage_optimized(most_migratable_gib: int) -> Family:
@@ -48,10 +50,12 @@ FAMILIES = {
     "z4m": _storage_optimized(42_000),
     "x4": Family((_MAINTENANCE, _MEMORY_OPTIMIZED), restarts_in_place=True, can_perform_maintenance=False),
     "x5": Family((_MAINTENANCE,), restarts_in_place=True),
-    "h4d": Family((_MAINTENANCE,), restarts_in_place=True),
+    "h4d": Family((_MAINTENANCE,), restarts_in_place=True, can_report_host=True),
     "n2d": Family((_MIGRATION,), migrates_with_sev=True),
     "c3d": Family((_MIGRATION,), migrates_with_sev=True),
-    **dict.fromkeys(("a2", "a3", "a4", "a4x", "g2", "g4"), _GPU),
+    **dict.fromkeys(("a2", "g2", "g4"), _GPU),
+    **dict.fromkeys(("a3", "a4"), _GPU._replace(can_report_host=True)),
+    "a4x": _GPU._replace(long_repairs=True, can_report_host=True),
     **dict.fromkeys(("e2", "t2a", "t2d", "f1", "g1"), Family((_LOCAL_SSD,), can_have_local_ssd=False)),
 }
 _TPU_FAMILY = re.compile(r"ct[0-9]\w*|tpu\w*")  # each generation adds some, such as ct5lp and tpu7x

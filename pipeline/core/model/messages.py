@@ -48,11 +48,12 @@ class Link(Record, frozen=True):
 class Wording(Record, frozen=True):
     """Plain, unescaped text. Each channel makes it safe for its own markup."""
 
-    title: str  # stands alone on a lock screen; starts with CRITICAL, WARNING, INFO or RESOLVED
+    title: str  # stands alone on a lock screen; starts with the message's `heading`
     subtitle: str = ""
     lines: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
     links: tuple[Link, ...] = ()
+    times: dict[str, datetime] = {}  # noqa: RUF012 - each time in the text, for a reader in another zone
 
     @property
     def text(self) -> str:
@@ -82,6 +83,7 @@ class AffectedVm(Record, frozen=True, omit_defaults=False):
     group: str | None = None
     planned: bool = False
     zone: str | None = None  # a group's alert spans zones
+    physical_host: str | None = None
 
 
 class Message(Record, frozen=True, tag="message"):
@@ -107,6 +109,13 @@ class Message(Record, frozen=True, tag="message"):
     fingerprint: str = ""  # equal when nothing changed for this receiver
     alarms: int = 0  # grows with each turn for the worse
     planned: bool = False  # it reports planned maintenance, under the kind `storm`
+    bad_ending: bool = False  # it is over, but that is no good news
+
+    @property
+    def heading(self) -> str:
+        if self.state is State.FIRING:
+            return self.severity.upper()
+        return "CLOSED" if self.bad_ending else "RESOLVED"
 
     @property
     def data_lost(self) -> bool:

@@ -7,6 +7,7 @@ from msgspec import field
 from pipeline.core.model.machine_types import family_of
 from pipeline.core.model.record import Record
 
+DEFAULT_REBUILD = timedelta(hours=1)
 _DEFAULT_HOST_ERROR_TIMEOUT = timedelta(seconds=330)
 
 
@@ -42,8 +43,15 @@ class Group(Record, frozen=True):
 
     name: str
     by: str  # what makes it a group: `label:KEY`, `gke`, `slurm` or `mig`
-    size: int | None = None  # VMs meant to be running
-    critical_at: int | None = None  # how many of them down at once is an emergency
+    size: int | None = None  # its members, running or not
+    critical_at: int | None = None  # how many of them unavailable at once is an emergency
+    rebuild_seconds: float = DEFAULT_REBUILD.total_seconds()  # for which a member with blank disks counts
+    count_planned: bool = True
+
+    @property
+    def can_bear_one_loss(self) -> bool:
+        """Its owner has said so, and its own alert will tell of further losses."""
+        return bool(self.critical_at and self.size and 1 < self.critical_at <= self.size)
 
 
 class Policy(Record, frozen=True):
@@ -96,6 +104,10 @@ class Policy(Record, frozen=True):
         family = family_of(self.machine_type)
         most = family.restarts_in_place_over_gib
         return family.restarts_in_place or (most is not None and self.local_ssd_gib > most)
+
+    @property
+    def long_repairs(self) -> bool:
+        return family_of(self.machine_type).long_repairs
 
     @property
     def can_migrate(self) -> bool:

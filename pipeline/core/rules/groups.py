@@ -1,14 +1,18 @@
 """Which group a VM is in: the VMs of one project that make one service."""
 
 from collections.abc import Callable
+from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import BY_MIG, Rules
 from pipeline.core.model.events import Vm, region_of
 from pipeline.core.model.policy import Group, Policy
+from pipeline.core.model.status import AT_REST, VmStatus
 
 Count = Callable[[str, str, str], int | None]  # `Fleet.count`
+
+STAYS_A_MEMBER = timedelta(days=7)  # after it stops
 
 # Not real labels, which cannot hold a colon. The value of each is CLUSTER/NAME.
 GKE_POOL, SLURM_NODESET = "gke:pool", "slurm:nodeset"
@@ -42,9 +46,24 @@ def regional_group_id(vm: Vm, policy: Policy | None) -> str | None:
     return f"{vm.project}/{region_of(vm.zone)}/{policy.group.by}/{policy.group.name}"
 
 
+def is_member(status: VmStatus, now: datetime) -> bool:
+    """Whether a VM counts toward its group's size. One that stopped at an unknown time does."""
+    if status.status in AT_REST and status.off_since and now - status.off_since >= STAYS_A_MEMBER:
+        return False
+    return not status.retired
+
+
+def label_of_group(policy: Policy, group: Group) -> tuple[str, str]:
+    """The one of `group_labels` that all the group's members share."""
+    label = next((key for key, by in _BUILT_IN.items() if by == group.by), group.by.removeprefix("label:"))
+    return label, group_labels(policy).get(label, "")
+
+
 def group_labels(policy: Policy) -> dict[str, str]:
-    """The VM's labels, with its GKE node pool and its Slurm nodeset among them."""
+    """The VM's labels, with its GKE node pool, its Slurm nodeset and its MIG among them."""
     labels = dict(policy.labels)
+    if policy.mig:
+        labels[BY_MIG] = f"{policy.mig.location}/{policy.mig.name}"
     if policy.gke and policy.gke.pool:
         labels[GKE_POOL] = f"{policy.gke.cluster}/{policy.gke.pool}"
     if nodeset := labels.get("slurm_nodeset"):
@@ -61,8 +80,6 @@ def _group_of(vm: Vm, policy: Policy, mig: str | None, rules: Rules, count: Coun
     if not (rules.groups or mig or policy.gke or "slurm_nodeset" in policy.labels):
         return None  # most VMs, on the path of every event
     labels = group_labels(policy)
-    if mig:
-        labels[BY_MIG] = mig
     rule = None
     for each in rules.groups:
         if labels.get(each.label) and each.match.takes_vm(vm, policy, mig):
@@ -71,6 +88,11 @@ def _group_of(vm: Vm, policy: Policy, mig: str | None, rules: Rules, count: Coun
     label = rule.label if rule else next(filter(labels.get, _BUILT_IN), None)
     if label is None:
         return None
-    size = policy.mig.size if policy.mig and label == BY_MIG else count(vm.project, label, labels[label])
+    if policy.mig and label == BY_MIG:
+        name, size = policy.mig.name, policy.mig.size
+    else:
+        name, size = labels[label], count(vm.project, label, labels[label])
     by = _BUILT_IN.get(label) or f"label:{label}"
-    return Group(labels[label], by, size, rule.threshold(size) if rule else None)
+    if not rule:
+        return Group(name, by, size)
+    return Group(name, by, size, rule.threshold(size), rule.rebuild.total_seconds(), rule.count_planned)

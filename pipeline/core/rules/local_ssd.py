@@ -1,6 +1,7 @@
 """What a host error or a maintenance stop does to the data on a VM's Local SSDs.
 
-`cause` is `Kind.HOST_ERROR` or `Kind.TERMINATE`. Incidents, notices and the audit all ask here.
+Any `cause` but `Kind.TERMINATE` is taken to be as bad as a host error.
+Incidents, notices and the audit all ask here.
 """
 
 from datetime import timedelta
@@ -36,6 +37,8 @@ def data_after(policy: Policy, cause: Kind) -> LocalSsd | None:
 
 def kept_by_quick_restart(policy: Policy, cause: Kind, notice: Notice | None) -> bool:
     """Whether a restart within `recovery_time` shows that the data was probably kept."""
+    if cause is Kind.UNDER_REPAIR:
+        return False  # there is no telling when the recovery began
     # A MIG may recreate its member at any moment, and a hardware repair may replace the disks.
     doubtful = policy.mig or policy.gpus or (notice and notice.repairs_hardware)
     return bool(recovery_time(policy, cause)) and not (cause is Kind.TERMINATE and doubtful)

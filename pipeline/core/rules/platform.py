@@ -28,3 +28,8 @@ def _is_slurm_node(labels: dict[str, str]) -> bool:
     """A controller or a login VM runs no jobs, so `scontrol` does not know it."""
     role = labels.get("slurm_instance_role")
     return role == "compute" if role else "slurm_nodeset" in labels
+
+
+def is_powered_down_when_idle(vm: Vm, policy: Policy) -> bool:
+    """Slurm stops a node that has no job. A Spot node that is off may have been preempted instead."""
+    return not policy.spot and platform_of(vm, policy) is Platform.SLURM

@@ -17,7 +17,12 @@ class Stored:
 
 
 def _history(stored: Stored) -> None:
-    """619af23 kept the host errors whose events were gone beside the events, and not in the bookmark."""
+    """619af23 kept the host errors whose events were gone beside the events, and not in the bookmark.
+
+    Up to 5572b31, a history with an open incident was not filed under its project.
+    """
+    if any(each.get("status") in ("down", "overdue") for each in stored.fields.get("published", ())):
+        stored.parent = stored.name.rsplit("/", 2)[0]
     if errors := stored.fields.pop("earlier_errors", None):
         stored.fields["start"] = {"host_errors": [{"at": at, "vm_id": vm.get("id")} for at, vm in errors]}
 
@@ -28,7 +33,28 @@ def _recent_incident(stored: Stored) -> None:
     stored.parent = stored.parent or "live"
 
 
+def _down_vm(stored: Stored) -> None:
+    """Up to 5572b31, it was not filed under its VM."""
+    vm = stored.fields["incident"]["vm"]
+    stored.parent = f"{vm['project']}/{vm['zone']}/{vm['name']}"
+
+
+def _ended_in_emergency(stored: Stored) -> None:
+    """Up to 5572b31, only VMs with an incident were in a group's alert."""
+    if incident := stored.fields.pop("incident", None):
+        member = {key: incident.get(key) for key in ("vm", "policy", "mig", "cause")}
+        stored.fields["member"] = member | {
+            "at": incident["started_at"],
+            "severities": ["critical"],
+            "over": True,
+            "simulated": incident.get("simulated", False),
+            "incident": incident,
+        }
+
+
 UPGRADES: dict[str, Callable[[Stored], None]] = {
+    "DownVm": _down_vm,
+    "EndedInEmergency": _ended_in_emergency,
     "History": _history,
     "Opening": _recent_incident,
 }

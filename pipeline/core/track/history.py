@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from pipeline.core.config.schema import Rules
 from pipeline.core.model.events import Event
 from pipeline.core.model.incidents import Incident
-from pipeline.core.model.kinds import FAILURES
+from pipeline.core.model.kinds import FAILURES, Kind
 from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record
 from pipeline.core.state.machine import INSTANT
@@ -30,6 +30,7 @@ from pipeline.core.track.transitions import Check, after_silence, incident_id
 from pipeline.core.track.verdicts import Bookmark, Position, in_order, read_events
 
 LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+_MAY_OPEN = frozenset({*FAILURES, Kind.START_FAILED})
 _PAGE_SIZE = 10
 _KEPT_AT_A_SPLIT = 2  # so that an entry which is only a little late still belongs in the head
 _SPARE = timedelta(hours=1)
@@ -58,7 +59,7 @@ class VmHistory(HistoryPage, frozen=True):
 
 def with_quiet_event(head: VmHistory, event: Event) -> VmHistory | None:
     """The short path, which most starts and stops take. None if the event has to be judged."""
-    if event.kind in FAILURES or head.release_by or len(head.events) >= _PAGE_SIZE:
+    if event.kind in _MAY_OPEN or head.release_by or len(head.events) >= _PAGE_SIZE:
         return None
     if not head.quiet_after or event.time <= head.quiet_after:
         return None
@@ -94,13 +95,24 @@ class Reading:
 
 
 class History:
-    """Changes earlier pages in `memory` at once. The caller stores `head`, since it knows when to wake it."""
+    """Changes earlier pages in `memory` at once. The caller must `keep` the head, with a time to wake."""
 
     def __init__(self, memory: Memory, path: str, head: VmHistory, rules: Rules, now: datetime) -> None:
         self.memory, self.path, self.head, self._rules, self._now = memory, path, head, rules, now
 
     def update(self, **changes: Any) -> None:
         self.head = replace(self.head, **changes)
+
+    def keep(self, wake: datetime) -> None:
+        """Stores the head. One that a listing could change is filed under its project."""
+        listed = any(
+            each.open or (each.failed_host and each.same_host is None) for each in self.head.published
+        )
+        self.memory.put(self.path, self.head, wake, parent=self.project if listed else "")
+
+    @property
+    def project(self) -> str:
+        return self.path.rsplit("/", 2)[0]
 
     def add(self, event: Event) -> None:
         position = in_order(event)
@@ -212,11 +224,11 @@ class History:
 
 
 def _failures(page: HistoryPage) -> Iterator[Event]:
-    return (event for event in page.events if event.kind in FAILURES)
+    return (event for event in page.events if event.kind in _MAY_OPEN)
 
 
 def _slim(event: Event) -> Event:
-    """Without what no verdict reads. Only a failure's policy counts."""
-    if event.kind in FAILURES:
+    """Without what no verdict reads. Only the policy at an incident's start counts."""
+    if event.kind in FAILURES or event.kind is Kind.MIG_REPAIR:
         return event
     return replace(event, policy=None, operation=None, insert_id=None, repaired_by=event.mig)

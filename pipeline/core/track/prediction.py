@@ -35,7 +35,8 @@ def predict(failure: Event, notice: Notice | None, timing: Timing) -> Prediction
     local_ssd = data_after(policy, failure.kind)
 
     needs_person = expects is Expects.MANUAL_START and not policy.spot
-    grave = needs_person or local_ssd is LocalSsd.LOST or (local_ssd is LocalSsd.AT_RISK and not notice)
+    bearable = notice or (policy.group and policy.group.can_bear_one_loss)
+    grave = needs_person or local_ssd is LocalSsd.LOST or (local_ssd is LocalSsd.AT_RISK and not bearable)
     return Prediction(
         expects=expects,
         planned=notice is not None,

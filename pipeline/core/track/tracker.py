@@ -1,6 +1,5 @@
-"""The machine that tracks VMs: events in; each new event, and each revision of an incident, out."""
+"""The machine that tracks VMs: events and listings in; new events and revisions of incidents out."""
 
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -10,17 +9,17 @@ from msgspec.structs import replace
 
 from pipeline.core.config.schema import Rules
 from pipeline.core.model.events import Event, Vm
-from pipeline.core.model.incidents import EndReason, Incident, Status
+from pipeline.core.model.incidents import UNKNOWN_ENDS, EndReason, Incident, Status
 from pipeline.core.model.kinds import EVIDENCE, FAILURES
 from pipeline.core.model.record import Record
 from pipeline.core.state.machine import INSTANT, Machine, Question, ReadUpTo, Steps, ask_again_at
 from pipeline.core.state.memory import Memory
 from pipeline.core.track.history import LONG_AGO, History, HistoryPage, Reading, VmHistory, with_quiet_event
+from pipeline.core.track.listings import ShardListing, Suspect, compare, shard_of
 from pipeline.core.track.repeats import Seen, first_sight
 from pipeline.core.track.transitions import Check, next_turn
 from pipeline.core.track.verdicts import in_order
 
-SHARDS = 4  # part of the stored state's keys: changing it orphans open incidents
 _DRAIN_WAIT = timedelta(seconds=90)  # longer than the lead at which a timer means a drain
 _POLICY_RETRY_DELAYS = tuple(timedelta(seconds=each) for each in (5, 15, 40, 120, 420, 1200, 5400))
 _NO_HISTORY = VmHistory(quiet_after=LONG_AGO)
@@ -36,6 +35,10 @@ class LookUpPolicy(Question, frozen=True):
     """Answered with the VM's `Policy`, or None if it is still not known."""
 
     vm: Vm
+
+
+class GapStart(Question, frozen=True):
+    """Answered with the start of a long gap, whose entries are old but not late, or None."""
 
 
 class Repeat(Record, frozen=True):
@@ -71,18 +74,23 @@ class Tracker(Machine):
     rules: Rules
 
     name: ClassVar[str] = "track"
-    inputs: ClassVar[Any] = Event
-    stores: ClassVar[tuple[type[Record], ...]] = (Seen, Backlog, VmHistory, HistoryPage, PolicyRetry)
+    inputs: ClassVar[Any] = Event | ShardListing
+    stores: ClassVar[tuple[type[Record], ...]] = (Seen, Backlog, VmHistory, HistoryPage, PolicyRetry, Suspect)
 
-    def key(self, item: Event) -> str:
-        return f"{item.vm.zone}/{zlib.crc32(item.vm.name.encode()) % SHARDS}"
+    def key(self, item: Event | ShardListing) -> str:
+        if isinstance(item, Event):
+            return f"{item.vm.zone}/{shard_of(item.vm.name)}"
+        return f"{item.zone}/{item.shard}"
 
     def arrival(self, item: Event) -> tuple[datetime, Any]:
         return in_order(item)
 
-    def receive(self, memory: Memory, item: Event, now: datetime) -> Steps:
+    def receive(self, memory: Memory, item: Event | ShardListing, now: datetime) -> Steps:
+        if not isinstance(item, Event):
+            yield from self._compare(memory, item, now)
+            return
         timing, age = self.rules.timing, now - item.time
-        if age > timing.late_limit:
+        if age > timing.late_limit and item.time < ((yield GapStart()) or now) - timing.late_limit:
             yield TooLate(item)
             return
         if not self._is_new(memory, item):
@@ -112,6 +120,21 @@ class Tracker(Machine):
         history.add(item)
         yield from self._changed(history, now, by_old_entry=old)
 
+    def _compare(self, memory: Memory, listing: ShardListing, now: datetime) -> Steps:
+        changed: dict[str, History] = {}
+        for event, is_row, is_evidence in compare(memory, listing, self.rules, now):
+            if is_row:
+                yield event
+            if is_evidence:
+                path = event.vm.path
+                if path not in changed:
+                    changed[path] = History(
+                        memory, path, memory.get(VmHistory, path) or _NO_HISTORY, self.rules, now
+                    )
+                changed[path].add(event)
+        for history in changed.values():
+            yield from self._changed(history, now)
+
     def wake(self, memory: Memory, name: str, record: Record, now: datetime) -> Steps:
         if isinstance(record, VmHistory):
             yield from self._wake_history(History(memory, name, record, self.rules, now), now)
@@ -120,16 +143,16 @@ class Tracker(Machine):
 
     def caught_up(self, memory: Memory, now: datetime) -> Steps:
         memory.drop(Backlog)
-        for name, head in memory.all(VmHistory):
+        for name, head in memory.every(VmHistory):
             if head.release_by:
                 yield from self._judge(History(memory, name, head, self.rules, now), now)
 
     def drain(self, memory: Memory, now: datetime) -> Steps:
-        for name, head in memory.all(VmHistory):
+        for name, head in memory.every(VmHistory):
             history = History(memory, name, head, self.rules, now)
             yield from _publish(history, history.read(head.judged_at), now, unwatched=True)
-        for kind in (VmHistory, HistoryPage, PolicyRetry):
-            for name, _ in memory.all(kind):
+        for kind in (VmHistory, HistoryPage, PolicyRetry, Suspect):
+            for name, _ in memory.every(kind):
                 memory.drop(kind, name)
 
     def _changed(self, history: History, now: datetime, *, by_old_entry: bool = False) -> Steps:
@@ -151,7 +174,7 @@ class Tracker(Machine):
         elif (
             not head.release_by
             and self._is_due(head, now - self.rules.timing.backlog_age)
-            and (yield ReadUpTo(_project_of(history))) is None
+            and (yield ReadUpTo(history.project)) is None
         ):
             # This timer is late, so the job was behind. A drain fires timers while entries are still unread,
             # and the restart may be among them. If it is a drain, the host will have said so after this wait.
@@ -173,16 +196,16 @@ class Tracker(Machine):
 
     def _judge(self, history: History, now: datetime) -> Steps:
         # Silence counts only up to where the source has been read.
-        read_up_to = yield ReadUpTo(_project_of(history))
+        read_up_to = yield ReadUpTo(history.project)
         as_of = max(min(now, read_up_to or now), history.head.judged_at)
         reading = history.read(as_of)
-        if (latest := _to_look_up(reading)) and latest.deadline:
-            history.add_check(latest.deadline, Check(now, (yield LookUp(latest.vm))))
+        while wanted := _to_look_up(reading):
+            history.add_check(wanted[1], Check(now, (yield LookUp(wanted[0]))))
             reading = history.read(as_of)
         yield from _publish(history, reading, now)
         history.update(judged_at=as_of, release_by=None, has_unpublished=False)
         if wake := self._next_wake(history, reading, now):
-            history.memory.put(history.path, history.head, wake)
+            history.keep(wake)
         else:
             history.memory.drop(VmHistory, history.path)
 
@@ -223,16 +246,13 @@ def _publish(
     history.store(reading, published)
 
 
-def _to_look_up(reading: Reading) -> Incident | None:
-    """The latest incident, if it has missed its deadline and nobody has looked at the VM since."""
+def _to_look_up(reading: Reading) -> tuple[Vm, datetime] | None:
+    """The VM, if silence alone has decided its latest incident, and the moment at which it did."""
     latest = reading.end.state.incident if reading.end.state else None
-    if not latest or latest.deadline not in reading.unchecked:
+    if not latest or not (latest.status is Status.OVERDUE or latest.end_reason in UNKNOWN_ENDS):
         return None
-    return latest if latest.status is Status.OVERDUE or latest.end_reason is EndReason.UNCONFIRMED else None
-
-
-def _project_of(history: History) -> str:
-    return history.path.rsplit("/", 2)[0]
+    moments = (each for each in (latest.deadline, latest.ended_at) if each and each in reading.unchecked)
+    return next(((latest.vm, each) for each in moments), None)
 
 
 def _active_backlog(memory: Memory, now: datetime) -> Backlog | None:
@@ -243,7 +263,7 @@ def _active_backlog(memory: Memory, now: datetime) -> Backlog | None:
 def _hold(history: History, backlog: Backlog) -> None:
     release_by = history.head.release_by or backlog.limit
     history.update(release_by=release_by)
-    history.memory.put(history.path, history.head, min(backlog.until, release_by))
+    history.keep(min(backlog.until, release_by))
 
 
 def _closed(incident: Incident, reason: EndReason, at: datetime) -> Incident:

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from pipeline.core.config.schema import Rules
 from pipeline.core.model.events import Event, Notice, Severity, Vm, worst
-from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.incidents import EndReason, Expects, Incident, LocalSsd, Status
 from pipeline.core.model.kinds import FAILURES, RETURNS, Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record, stable_id
+from pipeline.core.model.status import GONE, RUNNING, VmStatus
 from pipeline.core.parse.methods import creates_vm
 from pipeline.core.track.prediction import predict
 
@@ -28,6 +28,7 @@ class Phase(StrEnum):
     UNCONFIRMED = "unconfirmed"  # its group began a repair, and nothing more was logged
     REPAIRED_AGAIN = "repaired_again"  # the same, but the next start is the end of a later repair
     STOPPED = "stopped"
+    GIVEN_UP = "given_up"  # there was no way to look, so an entry may still give the real end
     BACK = "back"
     SETTLED = "settled"  # nothing changes it any more
 
@@ -43,16 +44,17 @@ class Signal(Enum):
     FAILED_START = auto()
     SSD_LOST = auto()
     HOST_REPORTED = auto()  # as faulty, which discards the VM's Local SSDs
+    SEEN = auto()  # in a listing
 
 
 class Check(Record, frozen=True):
-    """A look at the VM before calling it overdue."""
+    """A look at the VM before calling it overdue, or giving up on it."""
 
     at: datetime
     sighting: VmStatus | None  # None: there was no way to look
 
 
-CheckAt = Callable[[datetime], Check | None]  # by the deadline that prompted it
+CheckAt = Callable[[datetime], Check | None]  # by the deadline or the time of giving up that prompted it
 
 
 class IncidentState(Record, frozen=True):
@@ -68,9 +70,14 @@ class IncidentState(Record, frozen=True):
     last_repair: datetime | None = None
     phase: Phase = Phase.OPEN
     phase_until: datetime | None = None  # when it is settled; None while it is open
+    seen_down: bool = False  # by a listing, since its last failure
+    last_failed_start: datetime | None = None
 
     def revised(self, **changes: Any) -> "IncidentState":
         return replace(self, incident=replace(self.incident, **changes))
+
+
+Transition = Callable[[IncidentState, Event, Rules], IncidentState]
 
 
 def incident_id(failure: Event) -> str:
@@ -123,7 +130,7 @@ def after_silence(state: IncidentState, until: datetime, check_at: CheckAt, rule
         if state.incident.status is Status.DOWN and state.incident.deadline:
             state = _miss_deadline(state, turn, check_at(state.incident.deadline), rules)
         else:
-            state = _closed(state, EndReason.NO_RECOVERY_SEEN, turn)
+            state = _give_up(state, turn, check_at(turn), rules)
     return state
 
 
@@ -132,12 +139,15 @@ def next_turn(incident: Incident, rules: Rules) -> datetime:
     timing = rules.timing
     if incident.status is Status.DOWN and incident.deadline:
         return incident.deadline + timing.overdue_after
-    return (incident.deadline or incident.started_at) + max(timing.give_up_after, timing.overdue_after)
+    usual = (incident.deadline or incident.started_at) + max(timing.give_up_after, timing.overdue_after)
+    return max(usual, incident.watched_until or usual)
 
 
 def join(state: IncidentState, failure: Event, notice: Notice | None, rules: Rules) -> IncidentState:
     """The VM fails again before it was seen back. The worse verdict and the later deadline hold."""
     first = state.incident
+    if failure.kind is Kind.UNDER_REPAIR:
+        return state  # the earlier failure explains it
     added = open_incident(replace(failure, policy=failure.policy or first.policy), notice, rules)
     second = added.incident
 
@@ -152,11 +162,13 @@ def join(state: IncidentState, failure: Event, notice: Notice | None, rules: Rul
     joined = replace(
         state,
         last_failure=failure.time,
+        seen_down=False,
         deadline_without_recovery=max(state.deadline_without_recovery, added.deadline_without_recovery),
         kept_if_back_before=min(filter(None, kept_before)) if all(kept_before) else None,
         overdue_severity=worst(state.overdue_severity, added.overdue_severity),
     )
     return joined.revised(
+        cause=second.cause if first.cause is Kind.UNDER_REPAIR else first.cause,
         policy=first.policy or second.policy,
         mig=first.mig or second.mig,
         expects=expects,
@@ -182,6 +194,8 @@ def _signal(state: IncidentState, event: Event, rules: Rules) -> Signal | None:
         return Signal.FAILED_START if itself_or_recreated else None
     if kind is Kind.MIG_REPAIR:
         return Signal.REPAIR
+    if kind is Kind.SEEN:
+        return Signal.SEEN
     if kind is Kind.DELETED and _is_part_of_repair(state, event, rules):
         return None
     return _OTHER_SIGNALS.get(kind) if itself or incident.repaired_at else None
@@ -232,7 +246,31 @@ def _repair_again(state: IncidentState, event: Event, rules: Rules) -> IncidentS
 def _stop(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
     # A run limit can stop a VM with Local SSDs only by discarding them.
     state = _without_ssd(state).revised(by_run_limit=True) if event.by_run_limit else state
-    return _in_phase(_closed(state, EndReason.STOPPED, event.time), Phase.STOPPED, event.time + _SOON_AFTER)
+    closed = _closed(state, EndReason.STOPPED, event.time)
+    return _in_phase(closed, Phase.STOPPED, event.time + rules.timing.late_limit)
+
+
+def _if_soon(transition: Transition) -> Transition:
+    """Long after a stop, only a failed start is still about the incident."""
+
+    def timed(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
+        soon = event.time <= (state.incident.ended_at or event.time) + _SOON_AFTER
+        return (transition if soon else _settle)(state, event, rules)
+
+    return timed
+
+
+def _fail_to_start_again(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
+    """The stop was meant to mend it, and has left it off."""
+    reopened = _reopen(state, event, rules).revised(watched_until=event.time + rules.timing.give_up_after)
+    if state.incident.expects is Expects.MIG_REPAIR:
+        return reopened
+    return reopened.revised(
+        status=Status.DOWN,
+        expects=Expects.MANUAL_START,
+        deadline=None,
+        was_overdue=state.incident.was_overdue,
+    )
 
 
 def _start_again(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
@@ -248,7 +286,7 @@ def _delete(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
 
 
 def _note_failed_start(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
-    return state.revised(start_error=event.detail or _NO_REASON)
+    return replace(state, last_failed_start=event.time).revised(start_error=event.detail or _NO_REASON)
 
 
 def _reopen(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
@@ -280,6 +318,39 @@ def _lose_ssd_if_recreated(state: IncidentState, event: Event, rules: Rules) -> 
     return _without_ssd(state) if _is_recreation(state, event) else state
 
 
+def _see(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
+    incident, seen = state.incident, event.seen
+    if not seen or (seen.status == RUNNING and not _shows_a_return(state, seen, event.time)):
+        return state
+    if ended := _ended_by_look(state, seen, event.time, event.time, rules):
+        return ended
+    # A MIG's VM is gone for a while during each repair.
+    last_try = _later(state.last_repair, state.last_failed_start)
+    trying = last_try and event.time - last_try < _SOON_AFTER
+    if seen.status == GONE and seen.retired and incident.status is Status.OVERDUE and not trying:
+        return _delete(state, event, rules)
+    state = replace(state, seen_down=True)
+    return state.revised(seen_as=seen.status) if incident.status is Status.OVERDUE else state
+
+
+def _shows_a_return(state: IncidentState, running: VmStatus, at: datetime) -> bool:
+    """Compute may go on showing a VM as running for a while after it has failed."""
+    started = running.last_started and running.last_started > state.last_failure
+    another = not same_vm(state.incident.vm, replace(state.incident.vm, id=running.id))
+    return bool(started or another or state.seen_down or at >= state.deadline_without_recovery)
+
+
+def _note_host(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
+    return _with_host(state, event.seen) if event.seen and event.seen.status == RUNNING else state
+
+
+def _with_host(state: IncidentState, running: VmStatus) -> IncidentState:
+    incident = state.incident
+    if not (running.host and incident.failed_host) or incident.same_host is not None:
+        return state
+    return state.revised(same_host=running.host == incident.failed_host)
+
+
 def _settle(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
     return _in_phase(state, Phase.SETTLED, event.time)
 
@@ -292,7 +363,7 @@ _OTHER_SIGNALS = {
 }
 
 # A pair that is not listed changes nothing.
-_TRANSITIONS: dict[tuple[Phase, Signal], Callable[[IncidentState, Event, Rules], IncidentState]] = {
+_TRANSITIONS: dict[tuple[Phase, Signal], Transition] = {
     (Phase.OPEN, Signal.RETURN): _recover,
     (Phase.OPEN, Signal.OTHER_VM): _replace_vm,
     (Phase.OPEN, Signal.REPAIR): _begin_repair,
@@ -301,6 +372,7 @@ _TRANSITIONS: dict[tuple[Phase, Signal], Callable[[IncidentState, Event, Rules],
     (Phase.OPEN, Signal.FAILED_START): _note_failed_start,
     (Phase.OPEN, Signal.SSD_LOST): _end_recovery,
     (Phase.OPEN, Signal.HOST_REPORTED): _discard_ssd,
+    (Phase.OPEN, Signal.SEEN): _see,
     #
     (Phase.SEEN_RUNNING, Signal.RETURN): _recover,
     (Phase.SEEN_RUNNING, Signal.REPAIR): _note_repair,
@@ -320,40 +392,67 @@ _TRANSITIONS: dict[tuple[Phase, Signal], Callable[[IncidentState, Event, Rules],
     (Phase.REPAIRED_AGAIN, Signal.DELETE): _settle,
     (Phase.REPAIRED_AGAIN, Signal.FAILED_START): _reopen,
     #
-    (Phase.STOPPED, Signal.RETURN): _start_again,
-    (Phase.STOPPED, Signal.REPAIR): _note_repair,
-    (Phase.STOPPED, Signal.DELETE): _delete,
-    (Phase.STOPPED, Signal.FAILED_START): _note_failed_start,
-    (Phase.STOPPED, Signal.SSD_LOST): _lose_ssd,
+    (Phase.STOPPED, Signal.RETURN): _if_soon(_start_again),
+    (Phase.STOPPED, Signal.REPAIR): _if_soon(_note_repair),
+    (Phase.STOPPED, Signal.DELETE): _if_soon(_delete),
+    (Phase.STOPPED, Signal.FAILED_START): _fail_to_start_again,
+    (Phase.STOPPED, Signal.SSD_LOST): _if_soon(_lose_ssd),
+    #
+    (Phase.GIVEN_UP, Signal.RETURN): _recover,
+    (Phase.GIVEN_UP, Signal.STOP): _settle,
+    (Phase.GIVEN_UP, Signal.DELETE): _settle,
     #
     (Phase.BACK, Signal.RETURN): _lose_ssd_if_recreated,
     (Phase.BACK, Signal.REPAIR): _note_repair,
     (Phase.BACK, Signal.STOP): _settle,
     (Phase.BACK, Signal.DELETE): _settle,
     (Phase.BACK, Signal.SSD_LOST): _lose_ssd,
+    (Phase.BACK, Signal.SEEN): _note_host,
 }
 
 
 def _miss_deadline(state: IncidentState, at: datetime, check: Check | None, rules: Rules) -> IncidentState:
-    incident, seen = state.incident, check.sighting if check else None
-    by_group = incident.expects is Expects.MIG_REPAIR
-    if not (check and seen):
-        if by_group and _probably_repaired(state, rules):
+    if not (check and (seen := check.sighting)):
+        if state.incident.expects is Expects.MIG_REPAIR and _probably_repaired(state, rules):
             closed = _closed(state, EndReason.UNCONFIRMED, at)
             return _in_phase(closed, Phase.UNCONFIRMED, at + rules.timing.late_limit)
         return _overdue(state, seen_as=None)
+    return _ended_by_look(state, seen, check.at, at, rules) or _overdue(
+        _if_recreated(state, seen), seen.status
+    )
 
+
+def _give_up(state: IncidentState, at: datetime, check: Check | None, rules: Rules) -> IncidentState:
+    """Only if there is no way to look. A VM that is seen down, or cannot be read just now, stays open."""
+    if not (check and (seen := check.sighting)):
+        closed = _closed(state, EndReason.NO_RECOVERY_SEEN, at)
+        return _in_phase(closed, Phase.GIVEN_UP, at + rules.timing.late_limit)
+    if seen.status == GONE:
+        return _closed(_without_ssd(state), EndReason.DELETED, at)
+    again = max(check.at, at) + max(rules.timing.give_up_after, _SOON_AFTER)
+    return _ended_by_look(state, seen, check.at, at, rules) or state.revised(watched_until=again)
+
+
+def _ended_by_look(
+    state: IncidentState, seen: VmStatus, looked_at: datetime, at: datetime, rules: Rules
+) -> IncidentState | None:
+    incident = state.incident
     itself = same_vm(incident.vm, replace(incident.vm, id=seen.id))
-    if not by_group and (seen.status == "GONE" or not itself):
+    if incident.expects is not Expects.MIG_REPAIR and (seen.status == GONE or not itself):
         return _closed(_without_ssd(state), EndReason.DELETED if itself else EndReason.REPLACED, at)
-    state = state if itself and seen.status != "GONE" else _without_ssd(state)
-    if seen.status != "RUNNING":
-        return _overdue(state, seen_as=seen.status)
-    if seen.last_started and state.last_failure < seen.last_started <= check.at:
+    if seen.status != RUNNING:
+        return None
+    state = _with_host(_if_recreated(state, seen), seen)
+    if seen.last_started and state.last_failure < seen.last_started <= looked_at:
         state = _recovered(state, EndReason.SEEN_RUNNING, seen.last_started)
     else:
-        state = state.revised(status=Status.RECOVERED, end_reason=EndReason.SEEN_RUNNING, ended_at=check.at)
-    return _in_phase(state, Phase.SEEN_RUNNING, check.at + rules.timing.overdue_after)
+        state = state.revised(status=Status.RECOVERED, end_reason=EndReason.SEEN_RUNNING, ended_at=looked_at)
+    return _in_phase(state, Phase.SEEN_RUNNING, looked_at + rules.timing.overdue_after)
+
+
+def _if_recreated(state: IncidentState, seen: VmStatus) -> IncidentState:
+    itself = same_vm(state.incident.vm, replace(state.incident.vm, id=seen.id))
+    return state if itself and seen.status != GONE else _without_ssd(state)
 
 
 def _probably_repaired(state: IncidentState, rules: Rules) -> bool:

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from pipeline.core.config.schema import Rules
 from pipeline.core.model.events import Event, Notice, Vm
-from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.incidents import Incident
 from pipeline.core.model.kinds import FAILURES, RETURNS, Kind
 from pipeline.core.model.record import Record
+from pipeline.core.model.status import VmStatus
 from pipeline.core.rules.notices import stands
 from pipeline.core.state.machine import INSTANT
 from pipeline.core.track.transitions import (
@@ -35,6 +35,7 @@ Position = tuple[datetime, tuple[int, str]]
 
 _RANKS = {Kind.UPCOMING_MAINTENANCE: 0, **dict.fromkeys(FAILURES, 1)}
 _MAX_SINGLE_ERRORS = 20
+_REPAIR_STANDS_FOR = timedelta(hours=1)
 _REPORT_STANDS_FOR = timedelta(days=1)  # Google usually stops the VM within a quarter of an hour
 
 
@@ -49,6 +50,7 @@ class Bookmark(Record, frozen=True):
     notice: Event | None = None  # the latest one
     host_errors: tuple[HostErrors, ...] = ()  # those that opened an incident within `repeat_window`
     report: Event | None = None  # of a faulty host, until the stop that it leads to
+    repair: Event | None = None  # a MIG's, that is part of no incident, until the VM runs again
 
 
 def in_order(event: Event) -> Position:
@@ -61,7 +63,7 @@ def read_events(
 ) -> tuple[list[Incident], Bookmark]:
     """Gives the incidents that no later event can change, and the bookmark after the last event."""
     state, notice, errors, settled = start.state, start.notice, start.host_errors, []
-    report = start.report
+    report, repair = start.report, start.repair
     for event in events:
         if state:
             state = after_silence(state, event.time - INSTANT, check_at, rules)
@@ -78,7 +80,15 @@ def read_events(
             errors = _recent_errors(errors, event, rules)
             state = open_incident(event, _standing(notice, event, rules), rules)
             state = state.revised(recent_host_errors=sum(each.count for each in errors))
-        if event.kind is Kind.HOST_REPORTED and not (state and state.phase is Phase.OPEN):
+        is_open = bool(state and state.phase is Phase.OPEN)
+        if is_open or event.kind in RETURNS:
+            repair = None
+        elif event.kind is Kind.MIG_REPAIR:
+            repair = None if event.follows_preemption(None) or (event.policy and event.policy.spot) else event
+        elif event.kind is Kind.START_FAILED and repair and event.time <= repair.time + _REPAIR_STANDS_FOR:
+            settled += [state.incident] if state else []
+            state, repair = _failing_repair(repair, event, rules), None
+        if event.kind is Kind.HOST_REPORTED and not is_open:
             report = event
         elif report and state and event.kind in FAILURES:
             if event.time <= report.time + _REPORT_STANDS_FOR:
@@ -86,7 +96,7 @@ def read_events(
             report = None
         elif event.kind in RETURNS:
             report = None
-    return settled, Bookmark(state, notice, errors, report)
+    return settled, Bookmark(state, notice, errors, report, repair)
 
 
 def incidents_of(
@@ -104,6 +114,12 @@ def foresee(events: Sequence[Event], rules: Rules) -> tuple[Incident, Incident]:
         return opened, opened
     due = next_turn(opened, rules)
     return opened, incidents_of(events, {opened.deadline: Check(due, VmStatus("TERMINATED"))}, due, rules)[0]
+
+
+def _failing_repair(repair: Event, failed_start: Event, rules: Rules) -> IncidentState:
+    """A repair is routine until it cannot create the VM. For a Spot VM, even that is."""
+    state = open_incident(replace(repair, id=failed_start.id), None, rules)
+    return after_event(after_event(state, repair, rules), failed_start, rules)
 
 
 def _standing(announced: Event | None, failure: Event, rules: Rules) -> Notice | None:

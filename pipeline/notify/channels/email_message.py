@@ -13,7 +13,7 @@ from pipeline.notify.channels.payload import template_variables
 from pipeline.notify.wording.limits import abridge, clip
 from pipeline.notify.wording.templating import Templates
 
-_STATUS_WORD = re.compile(r"\b(CRITICAL|WARNING|INFO|RESOLVED)\b\s*")
+_STATUS_WORD = re.compile(r"\b(CRITICAL|WARNING|INFO|RESOLVED|CLOSED)\b\s*")
 _SEVEN_BIT = policy.SMTP.clone(cte_type="7bit")  # not every relay takes more
 
 

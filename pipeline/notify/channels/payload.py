@@ -90,7 +90,8 @@ def shared_labels(message: Message) -> dict[str, str]:
 
 def template_variables(message: Message, room: int = ROOMY) -> dict[str, Any]:
     """What every slack/, email/ and webhook/ template gets."""
-    return {**msgspec.structs.asdict(abridge(message.wording, room)), "alert": payload(message, room)}
+    wording = msgspec.structs.asdict(abridge(message.wording, room))
+    return {**wording, "heading": message.heading, "alert": payload(message, room)}
 
 
 def _all_vms(message: Message) -> tuple[AffectedVm, ...]:

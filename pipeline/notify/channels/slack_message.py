@@ -3,6 +3,8 @@
 import html
 import json
 import re
+from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
 from pipeline.core.model.messages import Message
@@ -17,6 +19,7 @@ _MAX_BLOCKS = 49  # Slack takes 50, and one is kept for mentions
 _MAX_JSON = 11_500  # undocumented: Slack answers msg_blocks_too_long at about 13,000 characters
 _MAX_TEXT = 4_000  # for an edit
 _MAX_MENTIONS = 20
+_MAX_DATES = 8  # each takes some 130 characters, beyond _MAX_JSON
 _MAX_BLOCK_TEXT = {"header": 150, "section": 3000}
 
 _MENTIONS = (
@@ -37,6 +40,7 @@ def rich(
 ) -> dict[str, Any]:
     variables = template_variables(message, CHAT_ROOM)
     blocks = _parse(templates.render(TEMPLATE, **variables, reply=reply, opening=opening))
+    _localize_times(blocks, message.wording.times)
     text = _escape(variables["title"])
     if mention and (mentions := _mentions(message)):
         # Added here so that no override can lose them.
@@ -54,6 +58,38 @@ def plain(message: Message, *, mention: bool) -> dict[str, Any]:
             text = f"{_escape(abridge(message.wording).title)}\n{mentions}".rstrip()
             break
     return {"text": text, "blocks": [], "mrkdwn": False}
+
+
+def _localize_times(blocks: list[dict[str, Any]], times: dict[str, datetime]) -> None:
+    """Slack shows a `date` element in each reader's own zone. A header cannot hold one."""
+    if not times:
+        return
+    # The longest first, since "03:12 UTC" is also the end of "03 Mar 03:12 UTC".
+    pattern, left = f"({'|'.join(map(re.escape, sorted(times, key=len, reverse=True)))})", _MAX_DATES
+
+    def pieces(element: Any) -> Iterator[Any]:
+        nonlocal left
+        match element:
+            case {"type": "text", "text": str(text)} if left > 0 and "style" not in element:
+                parts = re.split(pattern, text, maxsplit=left)
+                left -= len(parts) // 2
+                for index, part in enumerate(parts):
+                    if index % 2:
+                        form = "{date_short} {time}" if part.count(" ") > 1 else "{time}"
+                        seconds = int(times[part].timestamp())
+                        yield {"type": "date", "timestamp": seconds, "format": form, "fallback": part}
+                    elif part:
+                        yield element | {"text": part}
+            case _:
+                yield element
+
+    for block in blocks:
+        match block:
+            case {
+                "type": "rich_text",
+                "elements": [{"type": "rich_text_section", "elements": [*old]} as first, *_],
+            }:
+                first["elements"] = [piece for element in old for piece in pieces(element)]
 
 
 def _escape(text: str) -> str:

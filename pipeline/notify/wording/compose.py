@@ -6,6 +6,7 @@ command, and the line before it says what it is for.
 
 import re
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,11 +18,11 @@ from pipeline.core.model.messages import AffectedVm, Link, Message, State, Step,
 from pipeline.core.text import first_few, one_line
 from pipeline.notify.wording.facts import facts_of
 from pipeline.notify.wording.links import vm_links, zone_links
-from pipeline.notify.wording.phrases import by_urgency
+from pipeline.notify.wording.phrases import Phrases, by_urgency
 from pipeline.notify.wording.templating import TemplateError, Templates
 
 _MAX_INSTANCE_NAMES, _MAX_VMS, _MAX_RUNBOOKS = 10_000, 500, 3
-_COULD_NOT_WORD = "A fault in hostwatch kept this alert from being worded: see the dead_letters table."
+_COULD_NOT_WORD = "An error in hostwatch kept this alert from being worded: see the dead_letters table."
 # Line breaks, terminal escapes, and the marks that turn the direction of text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -41,7 +42,7 @@ def bare_messages(alert: Alert, config: Config) -> list[Message]:
     def bare(copy: RoutedAlert) -> Message:
         names = one_line(first_few([member.vm.name for member in copy.members]))
         lines = [f"{alert.kind} in {one_line(alert.zone)}: {names}", "", _COULD_NOT_WORD]
-        return _message(copy, copy.members, lines, [])
+        return _message(copy, copy.members, lines, [], {})
 
     return _for_each_receiver(alert, config, bare)
 
@@ -62,22 +63,26 @@ def _for_each_receiver(
 
 def compose(copy: RoutedAlert, templates: Templates, config: Config) -> Message:
     alert, vms = copy.alert, by_urgency(copy.members)
-    links = vm_links(vms[0]) if len(vms) == 1 else zone_links(vms[0])
+    links = vm_links(vms[0]) if len(vms) == 1 else zone_links(vms)
     links += [Link("Runbook", url) for url in copy.runbooks[:_MAX_RUNBOOKS]]
     name = f"text/{alert.template}.j2"
-    text = templates.render(name, **_on_one_line(facts_of(copy, vms, config)))
+    say = Phrases(copy, vms, config.label_keys, config.zone)
+    text = templates.render(name, **_on_one_line(facts_of(copy, vms, config, say)))
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     if not lines:
         raise TemplateError(name, "it gives no text")
-    return _message(copy, vms, lines, links)
+    return _message(copy, vms, lines, links, {said: time for said, time in say.times.items() if said in text})
 
 
 def _message(
-    copy: RoutedAlert, vms: Sequence[Member], lines: Sequence[str], links: Sequence[Link]
+    copy: RoutedAlert,
+    vms: Sequence[Member],
+    lines: Sequence[str],
+    links: Sequence[Link],
+    times: dict[str, datetime],
 ) -> Message:
     alert, simulated = copy.alert, all(member.simulated for member in vms)
-    heading = (copy.state if copy.state is State.RESOLVED else copy.severity).upper()
-    return Message(
+    message = Message(
         alert_id=alert.id,
         revision=alert.revision,
         kind=alert.kind,
@@ -86,7 +91,7 @@ def _message(
         zone=alert.zone,
         created_at=alert.created_at,
         receiver=copy.receiver,
-        wording=_wording(f"{heading}  {'[SIMULATED] ' if simulated else ''}{lines[0]}", lines[1:], links),
+        wording=Wording(""),
         project_ids=tuple(sorted({member.vm.project for member in vms})),
         vm_count=len(vms),
         instance_names=tuple(member.vm.name for member in vms[:_MAX_INSTANCE_NAMES]),
@@ -99,10 +104,13 @@ def _message(
         fingerprint=copy.fingerprint,
         alarms=copy.alarms,
         planned=alert.planned,
+        bad_ending=copy.state is State.RESOLVED and not copy.good_news,
     )
+    title = f"{message.heading}  {'[SIMULATED] ' if simulated else ''}{lines[0]}"
+    return replace(message, wording=_wording(title, lines[1:], links, times))
 
 
-def _wording(title: str, rest: Sequence[str], links: Sequence[Link]) -> Wording:
+def _wording(title: str, rest: Sequence[str], links: Sequence[Link], times: dict[str, datetime]) -> Wording:
     blocks: list[tuple[str, list[str]]] = []
     for line in rest[1:]:
         if line.startswith("$ ") and blocks:
@@ -115,6 +123,7 @@ def _wording(title: str, rest: Sequence[str], links: Sequence[Link]) -> Wording:
         lines=tuple(line for line, commands in blocks if not commands),
         steps=tuple(Step(line, tuple(commands)) for line, commands in blocks if commands),
         links=tuple(links),
+        times=times,
     )
 
 
@@ -144,6 +153,7 @@ def _affected(member: Member) -> AffectedVm:
         started_at=member.at,
         group=policy.group.name if policy and policy.group else None,
         zone=vm.zone,
+        physical_host=policy.physical_host if policy else None,
     )
     if notice := member.notice:
         return replace(affected, window_start=notice.window_start, window_end=notice.window_end)

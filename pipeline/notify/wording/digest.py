@@ -1,7 +1,7 @@
 """The variables of text/digest.j2."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from pipeline.core.commands import start_commands
 from pipeline.core.model.alerts import Member
@@ -25,9 +25,10 @@ def digest_facts(members: Sequence[Member], period: tuple[datetime, datetime], s
         else:
             unknown += 1
     left_off = by_urgency(left_off)
+    day = "%d %b" if period[1] - period[0] > timedelta(hours=12) else ""
     return {
-        "start": say.clock(period[0], "%H:%M"),
-        "end": f"{period[1]:%H:%M} UTC",
+        "start": say.clock(period[0], day),
+        "end": say.clock(period[1], day) if day else f"{period[1].astimezone(say.zone):%H:%M %Z}",
         "left_off": say.listed(left_off),
         "deleted": say.listed(by_urgency(deleted)),
         "unknown_policy": unknown,

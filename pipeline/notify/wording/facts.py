@@ -23,16 +23,18 @@ from pipeline.core.rules.groups import group_id
 from pipeline.core.rules.local_ssd import holds_data
 from pipeline.core.text import first_few
 from pipeline.notify.wording.digest import digest_facts
+from pipeline.notify.wording.group import group_facts
 from pipeline.notify.wording.notice import notice_facts
 from pipeline.notify.wording.phrases import MAX_GROUPS, Facts, Phrases, span, targets
 from pipeline.notify.wording.storm import storm_facts
 from pipeline.notify.wording.vm import vm_facts
 
+_MAX_OTHERS = 3
 
-def facts_of(copy: RoutedAlert, vms: Sequence[Member], config: Config) -> Facts:
+
+def facts_of(copy: RoutedAlert, vms: Sequence[Member], config: Config, say: Phrases) -> Facts:
     """`vms` is `by_urgency(copy.members)`."""
-    alert, say = copy.alert, Phrases(copy, vms, config.label_keys)
-    groups = _groups(vms)
+    alert, groups = copy.alert, _groups(vms)
     facts = {
         "zone": alert.zone,
         "zones": first_few(sorted({member.vm.zone for member in vms}), 4),
@@ -54,9 +56,13 @@ def facts_of(copy: RoutedAlert, vms: Sequence[Member], config: Config) -> Facts:
                 "service": _service(vms[0], alert.group),
                 "may_discard": alert.may_discard,
                 "nothing_to_do": alert.nothing_to_do,
+                "fell_with": first_few(alert.fell_with, 3),
+                "host_failed_before": (before := alert.host_failed_before)
+                and {"name": before.vm_name, "at": say.clock(before.at, "%d %b")},
             }
         case GroupAlert():
-            return facts | storm_facts(copy, vms, say) | {"service": _service(vms[0], alert.group)}
+            service = {"service": _service(vms[0], alert.group)}
+            return facts | storm_facts(copy, vms, say) | service | group_facts(alert, vms, say)
         case StormAlert() | PlannedAlert():
             return facts | storm_facts(copy, vms, say) | {"service": None}
         case DigestAlert():
@@ -86,15 +92,18 @@ def _service(member: Member, down: GroupDown | None) -> Facts | None:
     group = member.policy.group if member.policy else None
     if not (group and down):
         return None
-    unnamed = down.others - len(down.other_names)
-    names = ", ".join(down.other_names) + (f" +{unnamed:,} more" if unnamed and down.other_names else "")
+    named, size = down.other_names[:_MAX_OTHERS], down.size or group.size
+    names = ", ".join(named) + (
+        f" +{down.others - len(named):,} more" if 0 < len(named) < down.others else ""
+    )
     return {
         "name": group.name,
         "by": group.by,
-        "size": group.size if group.size and group.size >= down.vms else None,
+        "size": size if size and size >= down.vms else None,
         "critical_at": down.critical_at or group.critical_at,
         "down": down.vms,
         "zones": down.zones,
+        "left": {"count": len(down.left), "names": ", ".join(down.left)},
         "others": {"count": down.others, "names": names},
     }
 

@@ -51,7 +51,7 @@ def abridge(wording: Wording, room: int = ROOMY) -> Wording:
 
     if len(steps) < len(wording.steps) or len(wording.lines) > _MAX_LINES:
         lines.append("Some of this alert was too long to show. The alerts table has all of it.")
-    return Wording(title, subtitle, tuple(lines), tuple(steps), tuple(links))
+    return Wording(title, subtitle, tuple(lines), tuple(steps), tuple(links), wording.times)
 
 
 def _share(lines: Iterable[str], room: int) -> list[str]:

@@ -1,11 +1,13 @@
 """Where to click in Google's console."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from urllib.parse import quote
 
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.messages import Link
 
+_MAX_ZONES = 30
 _CONSOLE = "https://console.cloud.google.com"
 
 
@@ -16,13 +18,15 @@ def vm_links(member: Member) -> list[Link]:
     return [Link("VM", f"{page}?project={_part(vm.project)}"), _logs(query, vm.project, member.at)]
 
 
-def zone_links(member: Member) -> list[Link]:
-    zone = _inside_quotes(member.vm.zone)
-    query = f'log_id("cloudaudit.googleapis.com/system_event") resource.labels.zone="{zone}"'
-    project = member.vm.project
+def zone_links(members: Sequence[Member]) -> list[Link]:
+    """For the project of the first, and all the zones."""
+    project = members[0].vm.project
+    names = [f'"{_inside_quotes(zone)}"' for zone in sorted({each.vm.zone for each in members})[:_MAX_ZONES]]
+    zones = names[0] if len(names) == 1 else f"({' OR '.join(names)})"
+    query = f'log_id("cloudaudit.googleapis.com/system_event") resource.labels.zone={zones}'
     return [
         Link("VMs", f"{_CONSOLE}/compute/instances?project={_part(project)}"),
-        _logs(query, project, member.at),
+        _logs(query, project, members[0].at),
     ]
 
 

@@ -21,17 +21,21 @@ from pipeline.notify.wording.phrases import Facts, Phrases, span, targets
 def notice_facts(alert: Alert, vms: Sequence[Member], say: Phrases) -> Facts:
     standing = [(member, member.notice) for member in vms if member.notice and not member.over]
     dated = sorted(((n.window_start, n.window_end) for _, n in standing if n.window_start), key=itemgetter(0))
-    windows = Counter((f"{start:%a %d %b %H:%M}", _window_end(start, end)) for start, end in dated)
+    windows = Counter((_to_the_minute(start), end and _to_the_minute(end)) for start, end in dated)
     stopping = [(_policy(member), notice) for member, notice in standing if _stops(member)]
     movable = [(m, n) for m, n in standing if n.can_reschedule and n.status == PENDING]
     next_up = [min(movable, key=lambda each: each[1].window_start or say.now)[0]] if movable else []
+    # Slurm nodes are drained and maintained together. Anything else may be a replica, and goes alone.
+    if next_up and drain_commands(targets(next_up)):
+        next_up = [member for member, _ in movable if drain_commands(targets([member]))]
+    paths = {member.vm.path for member in next_up}
     first = dated[0][0] if dated else None
     return _overlap(alert, vms[0]) | {
         "standing": say.listed([member for member, _ in standing]),
         "endings": dict(
             Counter(member.notice.status.lower() for member in vms if member.notice and member.over)
         ),
-        "windows": [{"start": start, "end": end, "vms": count} for (start, end), count in windows.items()],
+        "windows": [_window(*each, say) | {"vms": count} for each, count in windows.items()],
         "starts_in": re.sub("^1 d$", "24 h", span(first - say.now)) if first and first > say.now else None,
         "ongoing": sum(notice.status == ONGOING for _, notice in standing),
         "moved": any(member.moves for member, _ in standing),
@@ -42,7 +46,7 @@ def notice_facts(alert: Alert, vms: Sequence[Member], say: Phrases) -> Facts:
         "ssd_at_risk": sum(needs_backup(policy, notice) for policy, notice in stopping),
         "ssd_in_place": sum(holds_data(p) and not needs_backup(p, notice) for p, notice in stopping),
         "unknown_policy": sum(member.policy is None for member, _ in standing),
-        "back_up_first": any(needs_backup(_policy(m), n) for m, n in movable if m in next_up),
+        "back_up_first": any(needs_backup(_policy(m), n) for m, n in movable if m.vm.path in paths),
         "drain": drain_commands(targets(next_up)),
         "perform": early_maintenance_commands(targets(next_up)),
         "resume": resume_commands(targets(next_up)),
@@ -79,7 +83,13 @@ def _stops(member: Member) -> bool:
     return stops_for_maintenance(_policy(member))
 
 
-def _window_end(start: datetime, end: datetime | None) -> str | None:
-    if end is None:
-        return None
-    return f"{end:%H:%M} UTC" if end.date() == start.date() else f"{end:%a %d %b %H:%M} UTC"
+def _to_the_minute(time: datetime) -> datetime:
+    return time.replace(second=0, microsecond=0)
+
+
+def _window(start: datetime, end: datetime | None, say: Phrases) -> Facts:
+    """`start` and `end` are in UTC whatever the config's zone, since templates write that after `start`."""
+    day = "%a %d %b"
+    in_utc = end and (f"{end:%H:%M} UTC" if end.date() == start.date() else f"{end:{day} %H:%M} UTC")
+    lasts = span(end - start) if end else None
+    return {"start": f"{start:{day} %H:%M}", "end": in_utc, "opens": say.clock(start, day), "lasts": lasts}

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import Any
 
@@ -11,29 +11,44 @@ from pipeline.core.commands import Target, target_of
 from pipeline.core.deliver.routing import RoutedAlert
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.kinds import Kind
+from pipeline.core.rules.platform import Platform
 from pipeline.core.times import format_duration
 
 MAX_NAMES = 10
 MAX_GROUPS = 3
+_MAX_NODES = 64  # more names would not fit in a chat message
 _DIGITS = re.compile(r"\d+")
 Facts = dict[str, Any]
 
 
 class Phrases:
-    def __init__(self, copy: RoutedAlert, vms: Sequence[Member], label_keys: Sequence[str] = ()) -> None:
+    def __init__(
+        self, copy: RoutedAlert, vms: Sequence[Member], label_keys: Sequence[str], zone: tzinfo
+    ) -> None:
         self.label_keys = label_keys  # those that the config matches on
+        self.zone = zone
+        self.times: dict[str, datetime] = {}  # by how each was written
         self.now = copy.alert.created_at
         self.since = min(member.at for member in copy.members)
         # A bare time means today. After a dated one it would seem to be of that day, and a message that
         # waits for a silence to end may be read on any day.
-        dated = self.since.date() != self.now.date() or copy.silenced_until
-        self._today = None if dated else self.now.date()
+        today = self.now.astimezone(zone).date()
+        self._today = None if self.since.astimezone(zone).date() != today or copy.silenced_until else today
         self._namesakes = Counter(member.vm.name for member in vms)
 
-    def clock(self, time: datetime | None, form: str = "%H:%M:%S") -> str | None:
+    def clock(self, time: datetime | None, day: str = "") -> str | None:
+        """`day` is the form of a date that is to be given even today."""
         if time is None:
             return None
-        return f"{time:{form}} UTC" if time.date() == self._today else f"{time:%d %b} {time:{form}} UTC"
+        local = time.astimezone(self.zone)
+        day = day or ("" if local.date() == self._today else "%d %b")
+        said = local.strftime(f"{day} %H:%M %Z").lstrip()
+        self.times[said] = time
+        return said
+
+    def by(self, deadline: datetime | None) -> str | None:
+        """Rounded up, so that it promises no more than the deadline does."""
+        return self.clock(deadline and deadline + timedelta(seconds=59, microseconds=999_999))
 
     def listed(self, members: Sequence[Member]) -> Facts:
         vms = [member.vm for member in members[:MAX_NAMES]]
@@ -60,6 +75,12 @@ def by_urgency(members: Sequence[Member]) -> list[Member]:
 
 def targets(members: Sequence[Member]) -> list[Target]:
     return [target_of(each.vm, each.policy, each.mig) for each in members]
+
+
+def first_to_start(members: Sequence[Member]) -> list[Target]:
+    """Slurm's nodes come in dozens, and a job needs them all."""
+    first = targets(members[:_MAX_NODES])
+    return first if all(each.platform is Platform.SLURM for each in first) else first[:MAX_NAMES]
 
 
 def span(duration: timedelta) -> str:

@@ -9,8 +9,16 @@ from pipeline.core.commands import inspect_commands, resume_commands, start_comm
 from pipeline.core.deliver.routing import RoutedAlert
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.incidents import UNKNOWN_ENDS, EndReason, Expects, LocalSsd, Status
+from pipeline.core.rules.hosts import shared_hardware
 from pipeline.core.times import format_duration
-from pipeline.notify.wording.phrases import MAX_GROUPS, MAX_NAMES, Facts, Phrases, by_urgency, targets
+from pipeline.notify.wording.phrases import (
+    MAX_GROUPS,
+    Facts,
+    Phrases,
+    by_urgency,
+    first_to_start,
+    targets,
+)
 
 _MAX_WAVES = 4
 _WAVE = timedelta(minutes=10)
@@ -25,7 +33,7 @@ def storm_facts(copy: RoutedAlert, vms: Sequence[Member], say: Phrases) -> Facts
     waiting = [member for member, each in not_yet_due if each.policy and not each.start_error]
     in_doubt = [member for member, each in not_yet_due if not each.policy or each.start_error]
     failing = [(member, each.start_error) for member, each in incidents if each.open and each.start_error]
-    back = [m for m, each in incidents if each.status is Status.RECOVERED or each.started_again_at]
+    back = [m for m, each in incidents if each.is_back]
     unconfirmed = [member for member, incident in incidents if incident.end_reason in UNKNOWN_ENDS]
     stopped = [
         m for m, each in incidents if each.end_reason is EndReason.STOPPED and not each.started_again_at
@@ -61,11 +69,12 @@ def storm_facts(copy: RoutedAlert, vms: Sequence[Member], say: Phrases) -> Facts
         "unknown_policy": sum(member.policy is None for member in vms),
         "longest": format_duration(max(downtimes)) if any(downtimes) else None,
         "to_come": copy.alert.to_come if isinstance(copy.alert, PlannedAlert) else 0,
+        "hardware": (shared := shared_hardware(vms)) and shared._asdict(),
         "now": say.clock(say.now),
-        "start": start_commands(targets(to_start[:MAX_NAMES])),
-        "start_stopped": start_commands(targets(stopped[:MAX_NAMES])),
+        "start": start_commands(first_to_start(to_start)),
+        "start_stopped": start_commands(first_to_start(stopped)),
         "list_groups": inspect_commands(targets(list(to_inspect.values())[:MAX_GROUPS])),
-        "resume": resume_commands(targets(back[:MAX_NAMES])),
+        "resume": resume_commands(targets(back)),
     }
 
 
@@ -78,6 +87,6 @@ def _waves(waiting: Sequence[Member], say: Phrases) -> list[Facts]:
         reach = max(deadlines) if len(waves) == _MAX_WAVES - 1 else min(deadlines) + _WAVE
         last = max(deadline for deadline in deadlines if deadline <= reach)
         wave = [member for member, deadline in left if deadline <= last]
-        waves.append(say.listed(wave) | {"deadline": say.clock(last)})
+        waves.append(say.listed(wave) | {"deadline": say.by(last)})
         left = [(member, deadline) for member, deadline in left if deadline > last]
     return waves

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from pipeline.core import commands
 from pipeline.core.model.alerts import Member
 from pipeline.core.model.policy import Mig
+from pipeline.core.rules.hosts import can_report_host
 from pipeline.core.rules.platform import Platform
 from pipeline.core.rules.restart import stops_for_maintenance
 from pipeline.core.text import first_few
 from pipeline.core.times import format_duration
 from pipeline.notify.wording.phrases import Facts, Phrases, span
 
-_MAX_LABELS = 6
+_MAX_LABELS = 3
 _TOOL_LABELS = ("goog-", "ghpc_")  # Google's products and its Cluster Toolkit add these
 
 
@@ -31,6 +32,9 @@ def vm_facts(member: Member, say: Phrases) -> Facts:
         "local_ssds": policy.local_ssds,
         "ssd_recovery": span(policy.ssd_recovery),
         "hung_for": span(policy.host_error_timeout),
+        "physical_host": policy.physical_host,
+        "can_report_host": can_report_host(policy),
+        "long_repairs": policy.long_repairs,
         "mig": member.mig,
         "group": _group(policy.mig) if policy.mig else None,
         "cause": member.cause.value,
@@ -48,11 +52,9 @@ def vm_facts(member: Member, say: Phrases) -> Facts:
             "status": incident.status.value,
             "expects": incident.expects.value,
             "local_ssd": incident.local_ssd and incident.local_ssd.value,
-            "deadline": say.clock(incident.deadline),
+            "deadline": say.by(incident.deadline),
             "deadline_passed": bool(incident.deadline and incident.deadline < now),
-            "ssd_until": say.clock(
-                incident.ssd_recovery_until or incident.started_at + policy.ssd_recovery, "%H:%M"
-            ),
+            "ssd_until": say.clock(incident.ssd_recovery_until or incident.started_at + policy.ssd_recovery),
             "recovers_ssd": incident.ssd_recovery_until is not None,
             "planned": incident.planned,
             "was_overdue": incident.was_overdue,
@@ -66,6 +68,7 @@ def vm_facts(member: Member, say: Phrases) -> Facts:
             if incident.downtime_seconds is None
             else format_duration(incident.downtime_seconds),
             "seen_as": incident.seen_as,
+            "same_host": bool(incident.same_host),
             "host_errors": incident.recent_host_errors,
         }
     return facts

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from pipeline.clock import Clock
 from pipeline.core.model.events import Notice, Vm
-from pipeline.core.model.fleet import GONE, ListedVm, Listing, VmStatus
+from pipeline.core.model.fleet import ListedVm, Listing
 from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.core.model.policy import Mig, Policy
-from pipeline.core.rules.platform import Platform, platform_of
-from pipeline.sources.fleet.inventory import MigKey, VmCounts, mig_key
+from pipeline.core.model.status import GONE, RUNNING, VmStatus
+from pipeline.core.rules.groups import is_member
+from pipeline.sources.fleet.inventory import MigKey, VmCounts, is_idle_node, mig_key
 
 FRESH_SECONDS = 30
 _DELETED_SECONDS = 7 * 86_400  # as late as an entry can come
@@ -54,6 +55,7 @@ class FleetCache:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self.hosts = HostLog(clock)
+        self.zones: defaultdict[str, set[str]] = defaultdict(set)  # all that each project has had VMs in
         self._projects: defaultdict[str, dict[tuple[str, str], _Seen]] = defaultdict(dict)  # by zone and name
         self._by_id: dict[str | None, Instance] = {}
         self._migs: dict[MigKey, Mig] = {}
@@ -74,8 +76,8 @@ class FleetCache:
         """None unless a recent call has shown the VM, or shown that there is none."""
         oldest = self._clock.monotonic() - FRESH_SECONDS
         if seen := self._seen(vm):
-            retired = bool(seen.listed and seen.listed.status.retired) or _is_idle_node(seen.instance)
-            return _status(seen.instance, retired) if seen.at >= oldest else None
+            retired = bool(seen.listed and seen.listed.status.retired) or is_idle_node(seen.instance)
+            return seen.instance.as_status(retired=retired) if seen.at >= oldest else None
         listed = self._listed.get(vm.project)
         left_out = listed and listed.began >= oldest and not listed.gaps.may_hide(vm)
         return VmStatus(GONE) if left_out or vm.path in self._absent else None
@@ -84,7 +86,10 @@ class FleetCache:
         return project in self._listed
 
     def count(self, project: str, label: str, value: str) -> int | None:
-        return self._counts.labels[project, label, value] if project in self._listed else None
+        return self._counts.size(project, label, value) if project in self._listed else None
+
+    def running(self, project: str, label: str, value: str) -> frozenset[str]:
+        return self._counts.running(project, label, value)
 
     def notices(self) -> list[tuple[Vm, Notice]]:
         return [(each.vm, each.notice) for each in self._by_id.values() if each.notice]
@@ -109,7 +114,8 @@ class FleetCache:
             self._drop(renamed, deleted=False)
         self._projects[vm.project][vm.zone, vm.name] = _Seen(instance, at)
         self._by_id[vm.id] = instance
-        self._counts.count(instance, 1)
+        self.zones[vm.project].add(vm.zone)
+        self._counts.add(instance, self._clock.now())
 
     def saw_none(self, vm: Vm, at: float) -> None:
         self._absent[vm.path] = at
@@ -129,6 +135,10 @@ class FleetCache:
         self._listed[project] = _Listed(began, gaps)
         retired = _retired([each.instance for each in vms], self._migs)
         known = tuple(self._as_listed(each, each.instance.vm in retired) for each in vms)
+        now = self._clock.now()
+        for listed, seen in zip(known, vms, strict=True):
+            if listed.status.status != RUNNING:
+                self._counts.label(seen.instance, member=is_member(listed.status, now))
         return tuple(listed for listed, seen in zip(known, vms, strict=True) if seen.at >= began), known
 
     def saw_migs(self, project: str, groups: Iterable[ManagedGroup]) -> None:
@@ -164,7 +174,7 @@ class FleetCache:
         mig = self._counts.mig(instance, self._migs)
         if not (seen.listed and seen.listed.policy.mig == mig and seen.listed.status.retired == retired):
             policy = replace(policy, mig=mig, physical_host=instance.physical_host)
-            seen.listed = ListedVm(instance.vm, policy, _status(instance, retired))
+            seen.listed = ListedVm(instance.vm, policy, instance.as_status(retired=retired))
         return seen.listed
 
     def _full_policy(self, instance: Instance) -> Policy:
@@ -180,14 +190,10 @@ class FleetCache:
         if deleted:
             self._remember_deleted(vm, self._full_policy(instance))
         del self._projects[vm.project][vm.zone, vm.name], self._by_id[vm.id]
-        self._counts.count(instance, -1)
+        self._counts.remove(instance)
 
     def _remember_deleted(self, vm: Vm, policy: Policy) -> None:
         self._deleted[vm.id] = self._deleted[vm.path] = policy
-
-
-def _status(instance: Instance, retired: bool) -> VmStatus:
-    return VmStatus(instance.status, instance.vm.id, instance.last_started, instance.last_stopped, retired)
 
 
 def _retired(instances: Iterable[Instance], migs: Mapping[MigKey, Mig]) -> set[Vm]:
@@ -201,7 +207,7 @@ def _retired(instances: Iterable[Instance], migs: Mapping[MigKey, Mig]) -> set[V
     for each in instances:
         if each.policy.mig and (mig := migs.get(mig_key(each.vm.project, each.policy.mig))):
             members[mig].append(each)
-        if _is_idle_node(each):
+        if is_idle_node(each):
             retired.add(each.vm)
     for mig, vms in members.items():
         off = [each for each in vms if each.at_rest or each.status == "DEPROVISIONING"]
@@ -214,16 +220,9 @@ def _retired(instances: Iterable[Instance], migs: Mapping[MigKey, Mig]) -> set[V
     return retired
 
 
-def _is_idle_node(instance: Instance) -> bool:
-    """Slurm powers down a node that has no job. A Spot node that is off may have been preempted instead."""
-    off = instance.at_rest or instance.status == "DEPROVISIONING"
-    return off and not instance.policy.spot and platform_of(instance.vm, instance.policy) is Platform.SLURM
-
-
 def _off_since(instance: Instance) -> float:
-    """A VM that is still stopping shows the time of an earlier stop, or none."""
-    stopped, started = instance.last_stopped, instance.last_started
-    return stopped.timestamp() if stopped and not (started and started > stopped) else math.inf
+    since = instance.as_status(retired=False).off_since
+    return since.timestamp() if since else math.inf
 
 
 @dataclass(slots=True)

@@ -14,8 +14,9 @@ from msgspec.structs import replace
 
 from pipeline.core.model import machine_types
 from pipeline.core.model.events import Notice, Vm
-from pipeline.core.model.inventory import AT_REST, Instance, ManagedGroup
+from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.core.model.policy import GkeNode, Mig, Policy
+from pipeline.core.model.status import AT_REST
 from pipeline.core.parse.fields import MAX_FIELD, BrokenEntry
 from pipeline.core.parse.notices import read_notice, window_texts
 from pipeline.sources.fleet.fields import (

@@ -2,8 +2,8 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from pipeline.core.model import fleet
 from pipeline.core.model.events import Notice, Vm
-from pipeline.core.model.fleet import VmStatus
 from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.core.model.policy import Mig, Policy
-from pipeline.core.rules.groups import group_labels
+from pipeline.core.model.status import RUNNING, VmStatus
+from pipeline.core.rules.groups import group_labels, is_member
+from pipeline.core.rules.platform import is_powered_down_when_idle
 from pipeline.sources.files.formats import Unreadable
 from pipeline.sources.files.items import BROKEN, LOG_ENTRY, ItemReader, open_items
 from pipeline.sources.files.paths import spooled
@@ -32,24 +33,54 @@ def mig_key(project: str, mig: Mig) -> MigKey:
     return project, mig.location, mig.name
 
 
-class VmCounts:
-    """How many VMs are meant to be running in each zone, in each MIG and with each label."""
+def is_idle_node(instance: Instance) -> bool:
+    off = instance.at_rest or instance.status == "DEPROVISIONING"
+    return off and is_powered_down_when_idle(instance.vm, instance.policy)
 
-    def __init__(self, instances: Iterable[Instance] = ()) -> None:
+
+class VmCounts:
+    """How many VMs are meant to be running in each zone and each MIG, and which VMs have each label."""
+
+    def __init__(self, instances: Collection[Instance] = ()) -> None:
         self.zones: Counter[str] = Counter()
         self.members: Counter[MigKey] = Counter()
-        self.labels: Counter[tuple[str, str, str]] = Counter()  # by project, key and value
+        # By project, key and value: each member's path, and whether it is running.
+        self._labelled: dict[tuple[str, str, str], dict[str, bool]] = {}
+        # A file does not say when it was made. It is no older than the newest time in it.
+        times = (time for each in instances for time in (each.last_started, each.last_stopped) if time)
+        made_at = max(times, default=datetime.fromtimestamp(0, UTC))
         for instance in instances:
-            self.count(instance, 1)
+            self.add(instance, made_at)
 
-    def count(self, instance: Instance, change: int) -> None:
+    def add(self, instance: Instance, now: datetime) -> None:
+        self._count(instance, 1)
+        self.label(instance, member=is_member(instance.as_status(retired=is_idle_node(instance)), now))
+
+    def remove(self, instance: Instance) -> None:
+        self._count(instance, -1)
+        self.label(instance, member=False)
+
+    def label(self, instance: Instance, *, member: bool) -> None:
+        for label in group_labels(instance.policy).items():
+            paths = self._labelled.setdefault(key := (instance.vm.project, *label), {})
+            if member:
+                paths[instance.vm.path] = instance.status == RUNNING
+            else:
+                paths.pop(instance.vm.path, None)
+            if not paths:
+                del self._labelled[key]
+
+    def size(self, project: str, label: str, value: str) -> int:
+        return len(self._labelled.get((project, label, value), ()))
+
+    def running(self, project: str, label: str, value: str) -> frozenset[str]:
+        return frozenset(
+            path for path, runs in self._labelled.get((project, label, value), {}).items() if runs
+        )
+
+    def _count(self, instance: Instance, change: int) -> None:
         if not instance.at_rest:
             self.zones[instance.vm.zone] += change
-            for label in group_labels(instance.policy).items():
-                labelled = (instance.vm.project, *label)
-                self.labels[labelled] += change
-                if not self.labels[labelled]:
-                    del self.labels[labelled]
             if mig := instance.policy.mig:
                 key = mig_key(instance.vm.project, mig)
                 self.members[key] += change
@@ -110,7 +141,10 @@ class Inventory:
         return None
 
     def count(self, project: str, label: str, value: str) -> int | None:
-        return self._counts.labels[project, label, value]
+        return self._counts.size(project, label, value)
+
+    def running(self, project: str, label: str, value: str) -> frozenset[str] | None:
+        return self._counts.running(project, label, value)
 
     def notices(self) -> list[tuple[Vm, Notice]]:
         return [(each.vm, each.notice) for each in self.instances if each.notice]

@@ -14,7 +14,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -22,8 +22,9 @@ from cachetools import LRUCache, TTLCache
 
 from pipeline.clock import SYSTEM_CLOCK, Clock, Flag
 from pipeline.core.model.events import Notice, Vm
-from pipeline.core.model.fleet import UNREADABLE, Listing, Unreadable, VmStatus
+from pipeline.core.model.fleet import Listing, Unreadable
 from pipeline.core.model.policy import Policy
+from pipeline.core.model.status import UNREADABLE, VmStatus
 from pipeline.sources.fleet.cache import FRESH_SECONDS, FleetCache, Gaps
 from pipeline.sources.fleet.compute_api import ComputeApi, is_addressable
 from pipeline.sources.fleet.saved import SavedListings
@@ -35,6 +36,7 @@ LISTING_WAIT = 3.0  # counted from the start of a listing, so all who wait for i
 GET_WAIT = 2.0
 RELIST_SECONDS = 300
 _CHECK_SECONDS = 60
+_MAX_LISTING_AGE = timedelta(minutes=10)  # by then the next one is late
 # For each project, in FRESH_SECONDS. Past the first number, a look-up tries a new listing before a get.
 _GETS_BEFORE_LISTING, _MAX_GETS = 10, 60
 _USUAL_GET_SECONDS = 0.3  # a slower get counts as several, which limits the time spent waiting too
@@ -111,6 +113,14 @@ class LiveFleet:
     def count(self, project: str, label: str, value: str) -> int | None:
         with self._lock:
             return self._cache.count(project, label, value)
+
+    def running(self, project: str, label: str, value: str) -> frozenset[str] | None:
+        with self._lock:
+            known = self._named.get(project) or self._others.get(project)
+            listing = known.listing if known and not known.unreadable else None
+            if listing and listing.complete and self._clock.now() - listing.asked_at < _MAX_LISTING_AGE:
+                return self._cache.running(project, label, value)
+            return None
 
     def notices(self) -> list[tuple[Vm, Notice]]:
         """As of the last listings. Waits only for a project's first one."""
@@ -311,7 +321,8 @@ class LiveFleet:
         if self._saved:
             self._saved.save(Listing(project.id, asked_at, known, complete=not any(gaps)))
         with self._lock:
-            project.listing = Listing(project.id, asked_at, shown, complete=not any(gaps))
+            zones = frozenset(self._cache.zones[project.id])
+            project.listing = Listing(project.id, asked_at, shown, not any(gaps), zones)
             project.watched, project.unreadable = True, None
 
     def _list_migs(self, project: _Project) -> None:

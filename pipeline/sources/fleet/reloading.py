@@ -8,8 +8,9 @@ from pathlib import Path
 from pipeline.clock import SYSTEM_CLOCK, Clock
 from pipeline.core.errors import InputError
 from pipeline.core.model.events import Notice, Vm
-from pipeline.core.model.fleet import Listing, Unreadable, VmStatus
+from pipeline.core.model.fleet import Listing, Unreadable
 from pipeline.core.model.policy import Policy
+from pipeline.core.model.status import VmStatus
 from pipeline.sources.files.paths import find_files
 from pipeline.sources.fleet.inventory import read_inventory
 
@@ -42,6 +43,9 @@ class ReloadingInventory:
 
     def count(self, project: str, label: str, value: str) -> int | None:
         return self.current.count(project, label, value)
+
+    def running(self, project: str, label: str, value: str) -> frozenset[str] | None:
+        return None if self._unreadable else self.current.running(project, label, value)
 
     def notices(self) -> list[tuple[Vm, Notice]]:
         return self.current.notices()

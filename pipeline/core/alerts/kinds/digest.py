@@ -1,4 +1,7 @@
-"""One message for a zone's routine events in each period: live migrations and preemptions."""
+"""One message for the routine events of each period: live migrations and preemptions.
+
+An hourly digest is a zone's. A longer one covers all zones, and leaves no VM off unmentioned until its end.
+"""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
@@ -14,16 +17,23 @@ from pipeline.core.alerts.lifecycle import (
     Possible,
     publish,
 )
+from pipeline.core.config.schema import Timing
 from pipeline.core.model.alerts import Alert, Member, event_member
 from pipeline.core.model.events import Event, Severity, Vm
 from pipeline.core.model.kinds import DIGESTED, Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record
+from pipeline.core.rules.restart import stays_off
 from pipeline.core.state.machine import BACKSTOP, Steps
 from pipeline.core.state.memory import Memory
-from pipeline.core.times import period_of
+from pipeline.core.times import local_period_of, period_of
 
 _EXPLAINS_REPAIRS_FOR = timedelta(minutes=15)
+_LEFT_OFF, _LEFT_OFF_PERIOD = "left off/", timedelta(minutes=30)
+
+
+def is_long(timing: Timing) -> bool:
+    return timing.digest > timedelta(hours=1)
 
 
 class DigestAlert(Alert, frozen=True, kw_only=True):
@@ -72,6 +82,8 @@ class Digests(Handler):
     def wake(self, memory: Memory, name: str, record: Any, now: datetime) -> Steps:
         if isinstance(record, PendingMessage) and record.period:
             memory.drop(PendingMessage, name)
+            if not memory.count(PendingMember, name):
+                return  # the VMs that were left off have been started since
             alert_id, members = take_members(memory, name, AlertKind.DIGEST)
             yield from publish(
                 memory, DigestAlert(alert_id, members[0].vm.zone, members, now, period=record.period)
@@ -92,14 +104,31 @@ class Digests(Handler):
 
     def _collect(self, memory: Memory, event: Event, now: datetime) -> None:
         timing = self.rules.timing
-        period = period_of(event.time, timing.digest)
-        name = _digest_name(period[0])
+        if not is_long(timing):
+            self._add(memory, "", period_of(event.time, timing.digest), event, now)
+            return
+        self._add(memory, "", local_period_of(event.time, timing.digest, self.rules.zone), event, now)
+        policy = event.policy
+        if (
+            event.kind is Kind.PREEMPTED
+            and policy
+            and stays_off(policy)
+            and not policy.deleted_when_preempted
+        ):
+            self._add(memory, _LEFT_OFF, period_of(event.time, _LEFT_OFF_PERIOD), event, now)
+
+    def _add(
+        self, memory: Memory, prefix: str, period: tuple[datetime, datetime], event: Event, now: datetime
+    ) -> None:
+        timing, name = self.rules.timing, prefix + _digest_name(period[0])
         # Wait for the hour's last entries to arrive, or for a backlog to end.
         due = max(period[1] + timing.backlog_age, now + timing.backlog_quiet)
         pending = memory.cells.get((PendingMessage.stored_as, name))
         if not pending or pending.wake != due:
             memory.put(name, PendingMessage(period), due)
-        memory.put(event.id, PendingMember(event_member(event, Severity.INFO)), now + BACKSTOP, parent=name)
+        memory.put(
+            prefix + event.id, PendingMember(event_member(event, Severity.INFO)), now + BACKSTOP, parent=name
+        )
 
     def _note_preemption(self, memory: Memory, event: Event, now: datetime) -> None:
         last = memory.get(Preemption, event.vm.path)
@@ -114,6 +143,7 @@ class Digests(Handler):
         last = memory.get(Preemption, vm.path)
         pending = memory.get(PendingMember, last.event_id) if last and last.at <= at else None
         if last and pending:
+            memory.drop(PendingMember, _LEFT_OFF + last.event_id)
             parent = memory.cells[PendingMember.stored_as, last.event_id].parent
             member = replace(pending.member, followed_by=kind)
             memory.put(last.event_id, PendingMember(member), now + BACKSTOP, parent)

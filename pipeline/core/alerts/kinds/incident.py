@@ -27,10 +27,27 @@ from pipeline.core.model.incidents import EndReason, Expects, Incident, LocalSsd
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record
+from pipeline.core.model.status import REPAIRING
 from pipeline.core.rules.restart import restarts_automatically
 from pipeline.core.state.machine import BACKSTOP, Steps
 from pipeline.core.state.memory import Memory
 from pipeline.core.track.verdicts import foresee
+
+_TOGETHER = timedelta(minutes=5)
+_MAX_FAILURES_OF_A_HOST = 20
+
+
+class HostFailure(Record, frozen=True):
+    at: datetime
+    vm_name: str
+
+
+class FailedHost(Record, frozen=True):
+    """The latest failures on one physical host, which outlast the names of its VMs."""
+
+    stored_as = "FailedHost"
+
+    failures: tuple[HostFailure, ...]
 
 
 class IncidentAlert(Alert, frozen=True, kw_only=True):
@@ -39,11 +56,13 @@ class IncidentAlert(Alert, frozen=True, kw_only=True):
 
     down_in_mig: int = 0  # how many VMs of its MIG are down in this zone
     group: GroupDown | None = None
+    fell_with: tuple[str, ...] = ()  # the other VMs of its physical host that failed at the same time
+    host_failed_before: HostFailure | None = None
 
     @property
     def may_discard(self) -> bool:
         """Whether the command that gives up the VM's Local SSD data may be offered."""
-        return _is_alone(self.group) if self.group else self.down_in_mig <= 1
+        return bool(self.group and self.group.others_well)
 
     @property
     def nothing_to_do(self) -> bool:
@@ -84,7 +103,7 @@ class LateBatch(Record, frozen=True):
 
 
 class Incidents(Handler):
-    stores = (Reported, DownInMig, LateIncident, LateBatch)
+    stores = (Reported, DownInMig, LateIncident, LateBatch, FailedHost)
     inputs = (GroupedIncident,)
 
     def receive(self, memory: Memory, item: GroupedIncident, now: datetime) -> Steps:
@@ -96,6 +115,9 @@ class Incidents(Handler):
             memory.put(incident.id, DownInMig(), now + BACKSTOP, parent=_mig_of(incident))
         else:
             memory.drop(DownInMig, incident.id)
+
+        if incident.failed_host:
+            self._note_host(memory, incident)
 
         if reported:
             yield from self._revise(memory, reported, item, now)
@@ -140,6 +162,13 @@ class Incidents(Handler):
             yield AlertKind.INCIDENT, incident_member(opened, ())
             if overdue.severity is not opened.severity:
                 yield AlertKind.INCIDENT, incident_member(overdue, ())
+
+    def _note_host(self, memory: Memory, incident: Incident) -> None:
+        known = {*_host_failures(memory, incident), HostFailure(incident.started_at, incident.vm.name)}
+        latest = sorted(known, key=lambda each: (each.at, each.vm_name))[-_MAX_FAILURES_OF_A_HOST:]
+        memory.put(
+            _host_of(incident), FailedHost(tuple(latest)), latest[-1].at + self.rules.timing.repeat_window
+        )
 
     def _admit_late(self, memory: Memory, now: datetime) -> Steps:
         """The incidents of a backlog are judged together."""
@@ -193,6 +222,17 @@ class Incidents(Handler):
         alert = IncidentAlert(
             incident.id, incident.vm.zone, (member,), now, down_in_mig=in_mig, group=reported.group
         )
+        if incident.failed_host:
+            failures, at = _host_failures(memory, incident), incident.started_at
+            together = {each.vm_name for each in failures if abs(each.at - at) <= _TOGETHER}
+            earlier = [
+                each for each in failures if _TOGETHER < at - each.at <= self.rules.timing.repeat_window
+            ]
+            alert = replace(
+                alert,
+                fell_with=tuple(sorted(together - {incident.vm.name})),
+                host_failed_before=earlier[-1] if earlier else None,
+            )
         yield from publish(memory, alert, reported.own_revision)
 
 
@@ -205,6 +245,14 @@ def _is_newer(item: GroupedIncident, known: Reported | LateIncident) -> bool:
 
 def _is_alone(group: GroupDown | None) -> bool:
     return not (group and group.others)
+
+
+def _host_of(incident: Incident) -> str:
+    return f"{incident.vm.project}/{incident.failed_host}"
+
+
+def _host_failures(memory: Memory, incident: Incident) -> tuple[HostFailure, ...]:
+    return (memory.get(FailedHost, _host_of(incident)) or FailedHost(())).failures
 
 
 def _mig_of(incident: Incident) -> str:
@@ -232,5 +280,7 @@ def _reported_facts(incident: Incident) -> tuple[object, ...]:
         incident.started_again_at,
         incident.planned,
         incident.start_error is None,
+        incident.seen_as == REPAIRING,
+        bool(incident.same_host),
         incident.policy is None,  # once it is known, the alert may go to another owner
     )

@@ -2,20 +2,22 @@
 
 - The memory is a region's, so that a group's notices meet across its zones.
 - A VM's notice stays in the alert that it first joined.
-- A new, moved or cancelled notice is sent soon. Progress, such as one VM of many being done, waits for a day
+- A new, moved or cancelled notice is sent soon. Progress, such as one VM of many being done, waits for a week
   or until the last VM is done.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
 from msgspec.structs import replace
 
 from pipeline.core.alerts.kinds.reminder import (
+    A_DAY,
     ReminderAlert,
     closeness,
     covers_until,
+    is_rolling,
     next_reminder,
     overlapping,
 )
@@ -28,19 +30,19 @@ from pipeline.core.alerts.lifecycle import (
 )
 from pipeline.core.config.schema import Rules
 from pipeline.core.model.alerts import Alert, Member, event_member, raised
-from pipeline.core.model.events import CANCELLED, PENDING, Event, Notice, Origin, Severity, Vm
+from pipeline.core.model.events import CANCELLED, COMPLETED, PENDING, Event, Notice, Origin, Severity, Vm
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record, stable_id
 from pipeline.core.rules.groups import regional_group_id
 from pipeline.core.rules.notices import stands_until
 from pipeline.core.rules.restart import stops_for_maintenance
-from pipeline.core.state.machine import BACKSTOP, ReadUpTo, Steps, ask_again_at
+from pipeline.core.state.machine import BACKSTOP, INSTANT, ReadUpTo, Steps, ask_again_at
 from pipeline.core.state.memory import Memory
 from pipeline.core.times import period_of
 
 _DELETED, _PASSED = "DELETED", "PASSED"  # how a notice ends when Google does not end it
-_PROGRESS_WAIT = timedelta(days=1)
+_PROGRESS_WAIT = timedelta(days=7)
 # For how long an alert that goes on still counts a VM whose notice has ended.
 _ENDED_COUNTS_FOR = timedelta(days=60)
 _SAME_BATCH = timedelta(minutes=15)  # VMs in no group share an alert if their windows open this close
@@ -49,6 +51,9 @@ _SAME_BATCH = timedelta(minutes=15)  # VMs in no group share an alert if their w
 class NoticeAlert(Alert, frozen=True):
     kind = AlertKind.NOTICE
     template = "notice"
+
+    def is_good_news(self, members: Sequence[Member]) -> bool:
+        return all(each.notice and each.notice.status in (COMPLETED, CANCELLED) for each in members)
 
 
 class VmNotice(Record, frozen=True):
@@ -230,9 +235,12 @@ class Notices(SharedHandler):
         coming = [(each.remind_at, each) for each in notices if each.remind_at]
         timing, members = self.rules.timing, []
         until = covers_until([time for time, _ in coming], now, timing)
+        covered = now + closeness(timing)
+        if is_rolling([each.member for each in notices], self.rules.storm.vms):
+            until = covered = now + A_DAY - INSTANT
         for time, each in coming:
             if time <= until:
-                remind_at = next_reminder(each.member.notice, max(time, now + closeness(timing)), timing)
+                remind_at = next_reminder(each.member.notice, max(time, covered), timing)
                 self._store(memory, replace(each, remind_at=remind_at), now)
                 members.append(replace(each.member, severities=each.member.severities[-1:]))
         alert_id = stable_id("reminder", first.alert_id, first.remind_at)

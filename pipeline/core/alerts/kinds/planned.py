@@ -1,6 +1,7 @@
 """Gathers a group's planned stops into one alert, which shows how far the maintenance has got.
 
-- While they are few, each stop has an alert of its own. They share one once `storm.vms` are stopped or due.
+- While they are few, each stop has an alert of its own. They share one once `storm.vms` are stopped or due,
+  even if they are stopped one at a time.
 - The alert stays open between batches, while more stops are expected.
 - A turn for the worse is sent within `timing.update_every`. Mere progress is sent less and less often.
 """
@@ -22,6 +23,7 @@ from pipeline.core.model.incidents import EndReason, Incident, LocalSsd
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind, State
 from pipeline.core.model.record import Record, stable_id
+from pipeline.core.rules.groups import group_id
 from pipeline.core.rules.notices import stands_until
 from pipeline.core.rules.restart import stops_for_maintenance
 from pipeline.core.state.machine import BACKSTOP, Steps
@@ -30,7 +32,8 @@ from pipeline.core.state.memory import Memory
 # Stops this close together are one piece of work, even if they were started ahead of their windows.
 _LONGEST_PAUSE = timedelta(hours=2)
 # The alert stays open for a window that opens this soon.
-_NEXT_BATCH = timedelta(hours=6)
+_NEXT_BATCH = timedelta(hours=36)
+_LONGEST_PROGRESS_WAIT = timedelta(days=1)
 _DOWN, _ENDED = "down", "ended"
 
 
@@ -131,9 +134,9 @@ class PlannedWork(SharedHandler):
                 return False
             memory.drop(AwaitedStop, incident.vm.path)
             memory.put(incident.vm.path, RecentStop(), now + _LONGEST_PAUSE)
-            if not (work or (incident.open and self._is_large(memory, now))):
+            if not (work or (incident.open and self._is_large(memory, incident, now))):
                 return False
-        work = work or WorkUnderWay(stable_id("planned", incident.id), incident.vm.zone, now)
+        work = work or WorkUnderWay(_alert_id(incident), incident.vm.zone, now)
         memory.put("", replace(work, last_change=now), now + BACKSTOP)
         member = incident_member(incident, old.member.severities if old else ())
         memory.put(incident.id, PlannedStop(member), now + BACKSTOP, _DOWN if incident.open else _ENDED)
@@ -141,8 +144,8 @@ class PlannedWork(SharedHandler):
         timer = self.timer(memory, work.alert_id)
         finished = not memory.count(PlannedStop, _DOWN) and not memory.count(AwaitedStop)
         urgent = finished or needs_attention(old.member.incident if old else None, incident)
-        earliest = now if urgent else self.next_routine_update(timer, now)
-        if not memory.count(PlannedStop, _DOWN):
+        earliest = now if urgent else self.next_routine_update(timer, now, _LONGEST_PROGRESS_WAIT)
+        if not (memory.count(PlannedStop, _DOWN) or _opens_soon(memory, now)):
             earliest = min(earliest, now + _LONGEST_PAUSE)  # this may prove to be the end
         yield from self.changed(memory, work.alert_id, timer, now, earliest)
         return incident.planned
@@ -183,10 +186,22 @@ class PlannedWork(SharedHandler):
         for name, timer in self.timers(memory):
             yield from self.update(memory, name, timer, now)
 
-    def _is_large(self, memory: Memory, now: datetime) -> bool:
+    def _is_large(self, memory: Memory, incident: Incident, now: datetime) -> bool:
         recent, awaited = memory.count(RecentStop), memory.all(AwaitedStop)
+        if incident.policy and incident.policy.group and _opens_soon(memory, now):
+            return recent + len(awaited) >= self.rules.storm.vms  # such as a ring, one VM at a time
         # A second stop suggests that someone is working through the group ahead of its windows.
         expected = sum(
             recent > 1 or bool(each.opens and each.opens <= now + _LONGEST_PAUSE) for _, each in awaited
         )
         return recent + expected >= self.rules.storm.vms
+
+
+def _opens_soon(memory: Memory, now: datetime) -> bool:
+    return any(each.opens and each.opens <= now + _NEXT_BATCH for _, each in memory.all(AwaitedStop))
+
+
+def _alert_id(first: Incident) -> str:
+    """By the time, and not by which of several simultaneous entries came first."""
+    place = group_id(first.vm, first.policy) or (first.vm.project, first.vm.zone)
+    return stable_id("planned", place, first.started_at)

@@ -10,6 +10,7 @@ from pipeline.core.model.events import PENDING, Notice
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.rules.overlap import standing_windows
 
+A_DAY = timedelta(days=1)
 _MAX_SEPARATE_REMINDERS = 2  # of one alert within LONGEST_WAIT; more than that are sent as one
 
 
@@ -40,6 +41,12 @@ def covers_until(due: Sequence[datetime], now: datetime, timing: Timing) -> date
         if time <= now + LONGEST_WAIT and (covered is None or time > covered):
             count, covered = count + 1, time + close
     return now + (LONGEST_WAIT if count > _MAX_SEPARATE_REMINDERS else close)
+
+
+def is_rolling(members: Sequence[Member], at_least: int) -> bool:
+    """Whether many windows follow one another for days. They share a reminder a day."""
+    starts = {each.notice.window_start for each in members if each.notice and each.notice.window_start}
+    return len(starts) >= at_least and max(starts) - min(starts) > 2 * A_DAY
 
 
 def overlapping(reminded: Sequence[Member], everyone: Sequence[Member]) -> tuple[Member, ...]:

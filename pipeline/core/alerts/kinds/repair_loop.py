@@ -1,6 +1,6 @@
 """Notices a MIG that recreates one VM again and again. Replacing a preempted VM does not count."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -24,6 +24,9 @@ from pipeline.core.state.memory import Memory
 class RepairLoopAlert(Alert, frozen=True):
     kind = AlertKind.REPAIR_LOOP
     template = "repair_loop"
+
+    def is_good_news(self, members: Sequence[Member]) -> bool:
+        return False  # that the repairs have stopped does not show that the VM is healthy
 
 
 class Repairs(Record, frozen=True):

@@ -98,7 +98,9 @@ class Storms(SharedHandler):
 
     def join(self, memory: Memory, lane: str, members: Sequence[Reported], now: datetime) -> Steps:
         existing, quiet_at = memory.get(OpenStorm, lane), now + self.rules.storm.quiet
-        storm_id = existing.storm if existing else stable_id("storm", lane, members[0].incident.id)
+        # Named by the time, and not by which of several simultaneous entries came first.
+        first = min((each.incident for each in members), key=lambda each: each.started_at)
+        storm_id = existing.storm if existing else stable_id("storm", lane, first.vm.zone, first.started_at)
         for reported in members:
             path = reported.incident.vm.path
             if not existing or not memory.get(StormVm, path):
