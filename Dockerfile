@@ -4,7 +4,7 @@
 # The names are whole because buildah does not guess a registry.
 FROM docker.io/apache/beam_python3.11_sdk:2.78.0 AS beam
 FROM gcr.io/dataflow-templates-base/python311-template-launcher-base:20260122-rc00 AS launcher
-FROM docker.io/library/python:3.11-slim
+FROM docker.io/library/python:3.11.13-slim-bookworm
 
 COPY --from=beam /opt/apache/beam /opt/apache/beam
 COPY --from=launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/python_template_launcher

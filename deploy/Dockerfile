@@ -1,6 +1,6 @@
 # One image for `watch` and the agent. Build it from the top of the repository:
 #   docker build --file deploy/Dockerfile --tag hostwatch .
-FROM docker.io/library/python:3.11-slim
+FROM docker.io/library/python:3.11.13-slim-bookworm
 
 # The same pinned versions as the Dataflow job.
 COPY terraform/template/requirements.txt /src/

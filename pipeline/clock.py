@@ -6,7 +6,7 @@ Code that gets these from a `Clock` can be run on simulated time, by a test that
 import threading
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Protocol
 
 
@@ -47,8 +47,52 @@ class Clock:
         self._spawn(name, run)
         return done
 
+    def note_reply(self, date: datetime, seconds_taken: float) -> None:
+        """`date` is the Date header of a reply that has just come from Google. Only a `SourceClock` cares."""
+
     def _spawn(self, name: str, run: Callable[[], None]) -> None:
         threading.Thread(target=run, name=name, daemon=True).start()
 
 
 SYSTEM_CLOCK = Clock()
+
+_TOLERANCE = timedelta(seconds=2)  # an HTTP Date has whole seconds
+
+
+class SourceClock(Clock):
+    """The time according to Google, which stamps the entries. Until Google has answered, the machine's.
+
+    Between answers it runs on the monotonic clock. So a step of the machine's clock changes nothing, and
+    after a sleep it jumps forward with the first answer.
+    """
+
+    def __init__(self, machine: Clock = SYSTEM_CLOCK) -> None:
+        self._machine = machine
+        self._anchor: tuple[datetime, float] | None = None
+        self.skew: timedelta | None = None  # how far the machine's clock was ahead at the last answer
+
+    def now(self) -> datetime:
+        if anchor := self._anchor:
+            return anchor[0] + timedelta(seconds=self._machine.monotonic() - anchor[1])
+        return self._machine.now()
+
+    def monotonic(self) -> float:
+        return self._machine.monotonic()
+
+    def flag(self) -> Flag:
+        return self._machine.flag()
+
+    def note_reply(self, date: datetime, seconds_taken: float) -> None:
+        earliest, latest = date - _TOLERANCE, date + _TOLERANCE + timedelta(seconds=seconds_taken)
+        now = own = self._machine.now()
+        if not earliest <= now <= latest and not earliest <= (now := self.now()) <= latest:
+            now = date
+        self._anchor, self.skew = (now, self.monotonic()), own - now
+
+    def note_past(self, time: datetime) -> None:
+        """Google has stamped something with `time`, so it is no earlier than that."""
+        if time - self.now() > _TOLERANCE:
+            self._anchor, self.skew = (time, self.monotonic()), self._machine.now() - time
+
+    def _spawn(self, name: str, run: Callable[[], None]) -> None:
+        self._machine._spawn(name, run)

@@ -26,7 +26,7 @@ from pipeline.core.model.kinds import HOST_KINDS
 from pipeline.core.model.messages import Delivery, Message
 from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record
-from pipeline.core.parse.entries import Heartbeat, Ignored, parse
+from pipeline.core.parse.entries import Parsed, parse
 from pipeline.core.parse.redaction import entry_letter
 from pipeline.core.rules.groups import with_config
 from pipeline.core.state.machine import Question
@@ -48,7 +48,7 @@ _TRIES = 3
 log = logging.getLogger(__name__)
 
 
-def parse_entry(data: bytes, source: str, now: datetime) -> Event | Ignored | Heartbeat | DeadLetter:
+def parse_entry(data: bytes, source: str, now: datetime) -> Parsed:
     """`now` is the wall clock's, even in a replay."""
     try:
         return parse(data, source, now)
@@ -57,8 +57,8 @@ def parse_entry(data: bytes, source: str, now: datetime) -> Event | Ignored | He
         return entry_letter(bug_letter("parse", error, None, "given up").reason, source, data)
 
 
-def add_policy(events: Iterable[Event], fleet: Fleet, rules: Rules) -> list[Record]:
-    """An event whose policy cannot be added goes on without one."""
+def add_policy(events: Iterable[Record], fleet: Fleet, rules: Rules) -> list[Record]:
+    """An event whose policy cannot be added goes on without one. Other records pass as they are."""
 
     def with_policy(event: Event) -> Event:
         policy = policy_of(event.vm, fleet, rules)
@@ -68,6 +68,9 @@ def add_policy(events: Iterable[Event], fleet: Fleet, rules: Rules) -> list[Reco
 
     outputs: list[Record] = []
     for event in events:
+        if type(event) is not Event:
+            outputs.append(event)
+            continue
         enriched = _guarded("policy", with_policy, event)
         outputs += (event, enriched) if isinstance(enriched, DeadLetter) else (enriched,)
     return outputs

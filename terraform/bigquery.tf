@@ -4,13 +4,14 @@ locals {
 
   # Partitioned by a column, since a backfill streams rows that are up to 400 days old.
   tables = {
-    events       = { partition = "event_time", cluster = ["project_id", "zone", "instance_name"] }
-    incidents    = { partition = "started_at", cluster = ["project_id", "zone", "instance_name"] }
-    zone_windows = { partition = "window_start", cluster = ["zone"] }
-    alerts       = { partition = "created_at", cluster = ["alert_id"] }
-    dead_letters = { partition = "created_at", cluster = ["step"] }
-    group_health = { partition = "updated_at", cluster = ["group_id"] }
-    coverage     = { partition = "covered_to", cluster = ["source"] }
+    events          = { partition = "event_time", cluster = ["project_id", "zone", "instance_name"] }
+    incidents       = { partition = "started_at", cluster = ["project_id", "zone", "instance_name"] }
+    zone_windows    = { partition = "window_start", cluster = ["zone"] }
+    alerts          = { partition = "created_at", cluster = ["alert_id"] }
+    dead_letters    = { partition = "created_at", cluster = ["step"] }
+    group_health    = { partition = "updated_at", cluster = ["group_id"] }
+    provider_events = { partition = "updated_at", cluster = ["event_id"] }
+    coverage        = { partition = "covered_to", cluster = ["source"] }
   }
 
   # The commands run the same files, put together in the same way by pipeline/tables/views/__init__.py.

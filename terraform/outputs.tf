@@ -5,9 +5,9 @@ locals {
     region          = var.region
     service_account = google_service_account.worker.email
     subnetwork      = local.subnetwork
-    image           = "${var.region}-docker.pkg.dev/${var.project_id}/${google_artifact_registry_repository.images.repository_id}/hostwatch"
+    image           = one([for each in google_artifact_registry_repository.images : "${var.region}-docker.pkg.dev/${var.project_id}/${each.repository_id}/hostwatch"])
     config_bucket   = google_storage_bucket.config.name
-    work_bucket     = google_storage_bucket.work.name
+    work_bucket     = one(google_storage_bucket.work[*].name)
     parameters = merge(
       {
         subscription = google_pubsub_subscription.job.id
@@ -57,9 +57,9 @@ output "image" {
 # No region is named, because Cloud Build gives some projects, new ones above all, no quota in most regions.
 output "build_flags" {
   description = "For gcloud builds submit."
-  value = join(" ", [
+  value = !var.dataflow ? null : join(" ", [
     "--project=${var.project_id}",
-    "--service-account=${google_service_account.builder.name}",
+    "--service-account=${google_service_account.builder[0].name}",
     "--gcs-source-staging-dir=gs://${google_storage_bucket.config.name}/source",
   ])
 }
@@ -91,6 +91,16 @@ output "watch_flags" {
 output "sinks" {
   description = "The projects, folder or organization that have a sink."
   value       = join(" ", local.scopes)
+}
+
+output "tables" {
+  description = "The dataset's tables."
+  value       = join(" ", keys(google_bigquery_table.table))
+}
+
+output "region" {
+  description = "Where the job runs."
+  value       = var.region
 }
 
 output "job" {

@@ -31,6 +31,7 @@ resource "google_storage_bucket" "config" {
 
 # Dataflow's own files. Nothing here expires: a worker that starts months later still reads them.
 resource "google_storage_bucket" "work" {
+  count                       = var.dataflow ? 1 : 0
   project                     = local.project
   name                        = "${var.project_id}-hostwatch-work"
   location                    = var.region

@@ -194,6 +194,12 @@ resource "google_monitoring_alert_policy" "backlog" {
         "resource.type=\"dataflow_job\"",
         "resource.labels.job_name=\"${local.job.name}\"",
       ]
+      # Deadlines fire by the watermark, which is the least over all keys, so one hot key holds back every zone's.
+      "Deadlines are over 5 minutes behind" = [
+        "metric.type=\"dataflow.googleapis.com/job/data_watermark_age\"",
+        "resource.type=\"dataflow_job\"",
+        "resource.labels.job_name=\"${local.job.name}\"",
+      ]
     })
     content {
       display_name = conditions.key

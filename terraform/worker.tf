@@ -52,15 +52,17 @@ resource "google_storage_bucket_iam_member" "worker_config" {
 }
 
 resource "google_storage_bucket_iam_member" "worker_work" {
-  bucket = google_storage_bucket.work.name
+  count  = var.dataflow ? 1 : 0
+  bucket = google_storage_bucket.work[0].name
   role   = "roles/storage.objectAdmin"
   member = google_service_account.worker.member
 }
 
 resource "google_artifact_registry_repository_iam_member" "worker" {
+  count      = var.dataflow ? 1 : 0
   project    = local.project
   location   = var.region
-  repository = google_artifact_registry_repository.images.name
+  repository = google_artifact_registry_repository.images[0].name
   role       = "roles/artifactregistry.reader"
   member     = google_service_account.worker.member
 }

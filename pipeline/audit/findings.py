@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 
+from pipeline.audit.group_rules import GROUP_RULES
 from pipeline.audit.mig_rules import MIG_RULES
 from pipeline.audit.vm_rules import VM_RULES
 from pipeline.core.commands import gcloud
@@ -13,9 +14,12 @@ from pipeline.core.model.events import Severity, Vm
 from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.core.model.policy import Mig
 from pipeline.core.model.record import Record
+from pipeline.core.rules.groups import group_id
 from pipeline.core.text import first_few, plural
 
-RULE_IDS = [rule.id for rule in VM_RULES] + [rule.id for rule in MIG_RULES]
+RULE_IDS = (
+    [rule.id for rule in VM_RULES] + [rule.id for rule in MIG_RULES] + [rule.id for rule in GROUP_RULES]
+)
 
 
 class Finding(Record, frozen=True):
@@ -49,7 +53,7 @@ class Exemption(Record, frozen=True):
 
 
 def find(instances: Sequence[Instance], groups: Sequence[ManagedGroup], now: datetime) -> list[Finding]:
-    """The worst first."""
+    """The worst first. Groups are checked if the VMs' policies name them."""
     findings = [
         Finding(rule.id, rule.severity, _vm_path(instance.vm), problem.why, problem.fix)
         for instance in instances
@@ -65,6 +69,7 @@ def find(instances: Sequence[Instance], groups: Sequence[ManagedGroup], now: dat
                 for rule in MIG_RULES
                 if (problem := rule.check(group, members[path]))
             ]
+    findings += _about_groups(instances)
     return sorted(findings, key=lambda each: (-each.severity.rank, RULE_IDS.index(each.rule), each.resource))
 
 
@@ -76,6 +81,20 @@ def gaps(instances: Sequence[Instance], groups: Sequence[ManagedGroup]) -> Itera
         yield f"Not checked: {_named(unlisted)}. {_add_the_list_of('instance-groups managed')}"
     if bare := [path for path, mig in listed.items() if path not in members and mig.size != 0]:
         yield f"Not checked: the VMs of {_named(bare)}. {_add_the_list_of('instances')}"
+
+
+def _about_groups(instances: Sequence[Instance]) -> Iterator[Finding]:
+    groups: defaultdict[str | None, list[Instance]] = defaultdict(list)
+    for instance in instances:
+        if instance.policy.group and not instance.at_rest:
+            groups[group_id(instance.vm, instance.policy)].append(instance)
+    for members in groups.values():
+        vm, group = members[0].vm, members[0].policy.group
+        if group and group.critical_at and group.critical_at > 1:
+            path = f"projects/{vm.project}/groups/{group.name}"
+            for rule in GROUP_RULES:
+                if problem := rule.check(group.name, group.critical_at, members):
+                    yield Finding(rule.id, rule.severity, path, problem.why, problem.fix)
 
 
 def _run_by_gke(members: Iterable[Instance]) -> bool:

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 from pipeline.core.config.schema import Config
 from pipeline.core.errors import InputError
 from pipeline.core.model.inventory import Instance, ManagedGroup
+from pipeline.core.parse.methods import HEALTH_LOG
 from pipeline.core.text import first_few, plural
 from pipeline.notify.secrets import Secrets, check_secret, secret_refs
 from pipeline.sources import google_api
-from pipeline.sources.cloud_logging import LoggingApi, LoggingError, log_filter
+from pipeline.sources.cloud_logging import HttpCall, log_filter, read_page, request_for
 from pipeline.sources.fleet.compute_api import ComputeApi, every_item
 from pipeline.sources.fleet.inventory import Inventory
 from pipeline.sources.google_api import GoogleError, Need
@@ -24,7 +25,6 @@ from pipeline.tables.destination import DatasetId
 from pipeline.tables.schema import TABLES, columns
 
 _TIMEOUT = 20
-_HEALTH_LOG = "servicehealth.googleapis.com/activity"
 _HEALTH_DAYS = 30  # as long as Logging keeps that log by default
 _MAX_PROJECTS_IN_A_QUERY = 25
 
@@ -161,13 +161,13 @@ class AccessCheck:
     def _service_health(self, projects: list[str]) -> None:
         """Never a failure: hostwatch works without it. A log with no entry may be off, or only quiet."""
         since = (datetime.now(UTC) - timedelta(days=_HEALTH_DAYS)).strftime("%Y-%m-%dT%H:%M:%SZ")
-        query, why = f'log_id("{_HEALTH_LOG}") AND timestamp>="{since}"', "no recent entry was found"
+        query, why = f'log_id("{HEALTH_LOG}") AND timestamp>="{since}"', "no recent entry was found"
         try:
             entries = _first_page(projects[:_MAX_PROJECTS_IN_A_QUERY], query)
         except google_api.call_errors() as error:
             entries, why = [], google_api.explain(error, Need("logging", "", projects[0])).cause
         logs = {json.loads(each).get("logName") for each in entries}
-        on = [each for each in projects if f"projects/{each}/logs/{_HEALTH_LOG.replace('/', '%2F')}" in logs]
+        on = [each for each in projects if f"projects/{each}/logs/{HEALTH_LOG.replace('/', '%2F')}" in logs]
         if on:
             self._add(f"{first_few(on)}: Service Health", Verdict.PASSED)
         if others := [each for each in projects if each not in on]:
@@ -213,10 +213,7 @@ class AccessCheck:
 
 
 def _first_page(projects: Sequence[str], query: str) -> list[bytes]:
-    try:
-        return next(LoggingApi(projects[0]).pages(projects, query, patient=False))
-    except LoggingError as error:
-        raise error.__cause__ or error from None
+    return read_page(HttpCall(), request_for(projects, query, "desc"), _TIMEOUT)[0]
 
 
 def _pull_and_hand_back(client: Any, path: str) -> bool:

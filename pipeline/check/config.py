@@ -41,6 +41,7 @@ def _about_receivers(config: Config) -> Iterator[str]:
             except InputError as error:
                 yield f"The receiver {name} could not send from here: {error}"
     used = {*config.fallback, *(name for route in config.routes_in_force for name in route.receivers)}
+    used.update(each.backup for each in config.receivers.values() if each.backup)
     yield from (f"No route leads to the receiver {name}." for name in config.receivers if name not in used)
 
 

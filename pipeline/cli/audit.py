@@ -10,6 +10,7 @@ from pipeline.core.errors import InputError
 from pipeline.core.model.events import Severity
 
 if TYPE_CHECKING:
+    from pipeline.core.model.inventory import Instance
     from pipeline.sources.fleet.inventory import Inventory
 
 
@@ -21,6 +22,9 @@ def audit(
         typer.Option(metavar="FILE...", help="Saved lists of VMs and managed instance groups."),
     ] = None,
     project: Annotated[list[str] | None, typer.Option(metavar="ID...", help="Projects to list live.")] = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A config, whose groups are checked too.")
+    ] = None,
     ignore: Annotated[
         list[str] | None,
         typer.Option(
@@ -43,7 +47,8 @@ def audit(
         sources = ", ".join([*(inventory or project or []), *(more or [])])
         raise InputError(f"--fail-on: there is no VM to check in {sources}")
     missing = [*fleet.remarks, *(gaps(fleet.instances, fleet.groups) if inventory else ())]
-    found = find(fleet.instances, fleet.groups, datetime.now(UTC))
+    instances = _with_groups(fleet, config) if config else fleet.instances
+    found = find(instances, fleet.groups, datetime.now(UTC))
     findings = [each for each in found if not any(exemption.covers(each) for exemption in exemptions)]
     summary = audit_text.summary(
         findings, len(found) - len(findings), len(fleet.instances), len(fleet.groups), complete=not missing
@@ -58,6 +63,19 @@ def audit(
         terminal.remark(remark)
     if fail_on and any(finding.severity.rank >= fail_on.rank for finding in findings):
         raise typer.Exit(1)
+
+
+def _with_groups(fleet: "Inventory", config: str) -> "list[Instance]":
+    from msgspec.structs import replace
+
+    from pipeline.core.rules.groups import with_config
+    from pipeline.sources.config import read_config
+
+    rules = read_config(config).rules
+    return [
+        replace(each, policy=with_config(each.vm, each.policy, rules, fleet.count))
+        for each in fleet.instances
+    ]
 
 
 def _read_fleet(files: list[str], projects: list[str], more: list[str]) -> "Inventory":

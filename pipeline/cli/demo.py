@@ -39,11 +39,10 @@ def demo(
     firing = [row for row in summary.messages if row["state"] == "firing"]
     latest = {(row["kind"], row["receiver"]): row for row in firing if row["kind"] != "storm"}
     second_failure = next(row for row in firing if "Second host error" in row["text"])
-    storm = max((row for row in firing if row["kind"] == "storm"), key=lambda row: row["vm_count"])
+    bad_host = next(row for row in firing if "Its host also failed" in row["text"])
+    storm = next(row for row in firing if "Google also reports" in row["text"])
     say("\nFour of them in full", "bold")
-    summary.print_in_full(
-        [latest["reminder", "ml-team"], storm, second_failure, latest["group", "db-oncall"]]
-    )
+    summary.print_in_full([bad_host, storm, second_failure, latest["group", "db-oncall"]])
 
     folder = shlex.quote(str(out))
     say(f"\nOpen the report: {write_report(out)}", "bold")
@@ -55,19 +54,29 @@ def demo(
 
 def _play(inputs: Path, out: Path) -> "Summary":
     from pipeline.core.model.coverage import Coverage
+    from pipeline.core.model.events import Vm
     from pipeline.job.playback import play
     from pipeline.report.summary import Summary
+    from pipeline.simulation.night import FAILING_HOST
     from pipeline.sources.config import load_settings
-    from pipeline.sources.fleet.inventory import read_inventory
+    from pipeline.sources.fleet.inventory import Inventory, read_inventory
     from pipeline.tables import folder
     from pipeline.tables.rows import coverage_row
 
     lines = (inputs / "entries.jsonl").read_bytes().splitlines()
     arrivals = [(datetime.fromisoformat(json.loads(line)["timestamp"]), line) for line in lines]
-    fleet, settings = (
+
+    class ShowsHosts(Inventory):
+        """As the Compute API does for large GPU machines. A saved inventory cannot."""
+
+        def host_left(self, vm: Vm, time: datetime) -> str | None:
+            return FAILING_HOST.get(vm.name)
+
+    saved, settings = (
         read_inventory([str(inputs / "inventory.json")]),
         load_settings(str(inputs / "config.yaml")),
     )
+    fleet = ShowsHosts(saved.instances, saved.groups)
     play(arrivals, arrivals[-1][0], fleet, settings, out)
     # A live job learns what time it has covered from heartbeats, and the night has none.
     projects = frozenset(each.vm.project for each in fleet.instances)

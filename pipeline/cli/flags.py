@@ -86,11 +86,11 @@ def project_list(values: list[str] | None) -> list[str]:
     )
 
 
-def open_store(folder: Path | None, dataset: str | None) -> "Store":
+def open_store(folder: Path | None, dataset: str | None, *, recent_only: bool = False) -> "Store":
     if folder is not None and dataset is None:
         from pipeline.report.store.folder import Folder
 
-        return Folder(folder)
+        return Folder(folder, recent_only=recent_only)
     if dataset is not None and folder is None:
         from pipeline.report.store.bigquery import BigQuery
 

@@ -45,6 +45,9 @@ def history(
     label: Labels = None,
     zone: Annotated[str | None, typer.Option(metavar="NAME", help="Only this zone.")] = None,
     project: Annotated[str | None, typer.Option(metavar="ID", help="Only this project.")] = None,
+    host: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only what happened on this physical host.")
+    ] = None,
     limit: Annotated[
         int | None,
         typer.Option(
@@ -81,7 +84,7 @@ def history(
         start, end = first - reach, last + reach
     elif around:
         raise InputError("--around needs --at")
-    vms = Selection(vm, group, mig, zone, project, read_labels(label))
+    vms = Selection(vm, group, mig, zone, project, read_labels(label), host)
     if limit is None and not (as_json or as_csv):
         limit = _TABLE_ROWS
     answer = read_history(open_store(folder, dataset), HistoryQuery(vms, start, end, limit), now)

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from pipeline.clock import SYSTEM_CLOCK, Clock
 from pipeline.report.terminal import remark
 from pipeline.sources.fleet.inventory import Inventory, read_inventory
 from pipeline.sources.fleet.live import LiveFleet
@@ -11,12 +12,12 @@ from pipeline.sources.google_api import endpoint
 
 
 def open_fleet(
-    inventory: list[str] | None, projects: list[str], out: Path | None = None
+    inventory: list[str] | None, projects: list[str], out: Path | None = None, clock: Clock = SYSTEM_CLOCK
 ) -> LiveFleet | ReloadingInventory:
     """For this machine; close it. The last known policies are kept in `out`."""
     if not (inventory or made_up_vms(projects)):
-        return LiveFleet(projects, folder=out and out / "fleet")
-    fleet = ReloadingInventory(inventory or [])
+        return LiveFleet(projects, clock=clock, folder=out and out / "fleet")
+    fleet = ReloadingInventory(inventory or [], clock)
     for each in fleet.current.remarks:
         remark(each)
     return fleet

@@ -18,7 +18,7 @@ def status(
     from pipeline.report.status.query import read_status
     from pipeline.report.status.text import as_record, print_status
 
-    standing = read_status(open_store(folder, dataset), datetime.now(UTC))
+    standing = read_status(open_store(folder, dataset, recent_only=True), datetime.now(UTC))
     if as_json:
         terminal.print_json(as_record(standing))
     else:

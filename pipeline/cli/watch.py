@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.flags import Config, Inventory, project_list
+from pipeline.clock import SourceClock
 from pipeline.core.errors import InputError
 from pipeline.tables.destination import dataset_id
 
@@ -40,7 +41,6 @@ def watch(
     ] = None,
 ) -> None:
     """Send real alerts from this machine. After a stop or a kill, it goes on where it was."""
-    from pipeline.report.terminal import remark
     from pipeline.sources.config import SettingsWatcher, load_settings
     from pipeline.tables import folder
 
@@ -50,31 +50,38 @@ def watch(
     settings = load_settings(config)
     _check_sending(settings)
     interval = _interval(every)
-    feed = _feed(projects, subscription, None if once else interval, settings)
+    clock = SourceClock()
+    feed = _feed(projects, subscription, None if once else interval, settings, clock)
     home = subscription.split("/")[1] if subscription else projects[0] if len(projects) == 1 else None
     tables = None if dataset is None else dataset_id(dataset, home)
     with folder.explained(out):
         out.mkdir(parents=True, exist_ok=True)
 
+    from pipeline.cli.greeting import Greeting
     from pipeline.cli.live_fleet import open_fleet
-    from pipeline.embedded.watch.loop import Watch
+    from pipeline.embedded.watch.loop import Outside, Watch
     from pipeline.embedded.watch.metrics import serve
     from pipeline.embedded.watch.state import State
 
     with ExitStack() as stack:
         state = stack.enter_context(closing(State(out)))
-        fleet = stack.enter_context(closing(open_fleet(inventory, projects, out)))
-        watcher = Watch(feed, fleet, SettingsWatcher(settings, reload=True), state, out, tables)
+        fleet = stack.enter_context(closing(open_fleet(inventory, projects, out, clock)))
+        reloading = SettingsWatcher(settings, reload=True, check=_check_sending, clock=clock)
+        watcher = Watch(Outside(clock, feed, fleet, reloading), state, out, tables)
         stack.callback(feed.close)
         if listen:
             serve(listen, watcher.metrics)
         for each in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(each, lambda *_: watcher.stop())
+            # On a thread, since the signal may come while this one holds a lock that `stop` takes.
+            signal.signal(each, lambda *_: clock.start("hostwatch-stop", watcher.stop))
+        greeting = Greeting(watcher, feed, fleet, settings.config, out, first_start=state.is_new)
         if not once:
-            where = "" if settings.config.receivers else " With no receivers, alerts are only printed here."
-            watcher.run(lambda: remark(f"Watching {', '.join(feed.sources)}.{where} Ctrl-C ends it."))
-        elif not watcher.run_once():
-            raise typer.Exit(1)
+            watcher.run(greeting.after_round)
+        else:
+            all_well = watcher.run_once()
+            greeting.say_what_was_found()
+            if not all_well:
+                raise typer.Exit(1)
 
 
 def _interval(every: str) -> timedelta:
@@ -87,21 +94,23 @@ def _interval(every: str) -> timedelta:
 
 def _check_sending(settings: "Settings") -> None:
     """Fails now on what would otherwise fail with the first alert."""
-    from pipeline.notify.secrets import Secrets, check_secret, secret_refs
+    from pipeline.notify.secrets import Secrets, check_secrets
 
     if settings.templates:
         from pipeline.check.samples import render_samples
 
         render_samples(settings)
-    for receiver in settings.config.receivers.values():
-        for ref in secret_refs(receiver):
-            check_secret(receiver, ref)
+    check_secrets(settings.config)
     if settings.config.heartbeat:
         Secrets().url(settings.config.heartbeat.url)
 
 
 def _feed(
-    projects: list[str], subscription: str | None, every: timedelta | None, settings: "Settings"
+    projects: list[str],
+    subscription: str | None,
+    every: timedelta | None,
+    settings: "Settings",
+    clock: SourceClock,
 ) -> "Feed":
     timing = settings.config.timing
     if subscription:
@@ -109,11 +118,11 @@ def _feed(
         from pipeline.sources.subscription_feed import SubscriptionFeed
 
         check_path("--subscription", subscription, "subscriptions")
-        return SubscriptionFeed(subscription, emulated=bool(emulator()))
+        return SubscriptionFeed(subscription, clock, emulated=bool(emulator()))
     from pipeline.sources.google_api import check_projects
     from pipeline.sources.logging_feed import LoggingFeed
 
     check_projects(projects)
     if every and every >= timing.blind_after:
         raise InputError("--every must be shorter than timing.blind_after, or each wait would count as blind")
-    return LoggingFeed(projects, every, timing.late_limit)
+    return LoggingFeed(projects, every, timing.late_limit, clock)

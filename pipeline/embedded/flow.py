@@ -9,17 +9,20 @@ from pipeline.core.alerts.groups import GroupAlerts
 from pipeline.core.alerts.inputs import GroupListing, OldNews
 from pipeline.core.alerts.machines import ZoneAlerts
 from pipeline.core.config.schema import Rules
-from pipeline.core.deliver.outbox import Outbox
+from pipeline.core.deliver.follow_ups import FollowUps
+from pipeline.core.deliver.outbox import BackupOutbox, Outbox
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event
 from pipeline.core.model.incidents import Incident
 from pipeline.core.model.messages import Delivery
+from pipeline.core.model.provider import ProviderEvent
 from pipeline.core.model.record import Record
 from pipeline.core.state.driver import Answer
 from pipeline.core.state.machine import Question
 from pipeline.core.track.tracker import Tracker
 from pipeline.core.track.windows import WindowTotals, count_per_zone
 from pipeline.embedded.stage import Round, Stage
+from pipeline.notify.wording.provider import with_reports
 from pipeline.sources.config import SettingsWatcher
 
 
@@ -37,8 +40,18 @@ class Flow:
 
         self.groups = Stage(GroupAlerts(rules), ask_either)
         self.zones = Stage(ZoneAlerts(rules), ask_either)
+        self.follow_ups = Stage(FollowUps(with_reports), ask)
         self.outbox = Stage(Outbox(rules.timing, success), send)
-        self.stages = (self.tracker, self.windows, self.groups, self.zones, self.outbox)
+        self.backups = Stage(BackupOutbox(rules.timing, success), send)
+        self.stages = (
+            self.tracker,
+            self.windows,
+            self.groups,
+            self.zones,
+            self.follow_ups,
+            self.outbox,
+            self.backups,
+        )
 
     def run(
         self, events: Sequence[Record], round: Round, announce: Callable[[Record], bool] | None = None
@@ -65,20 +78,24 @@ class Flow:
         listed = [each for each in events if type(each) is GroupListing]
         grouped = self.groups.run([*old, *news, *listed], round)
         watched = self.zones.run([*news, *grouped], round)
-        letters = (each for each in events if type(each) is DeadLetter)
-        return [*letters, *tracked, *windows, *grouped, *watched]
+        others = (each for each in events if type(each) is DeadLetter or type(each) is ProviderEvent)
+        return [*others, *tracked, *windows, *grouped, *watched]
 
     def deliver(self, records: Sequence[Record], round: Round) -> list[Record]:
         """Routes, words and sends the alerts among `records`."""
         routed = list(steps.route_alerts(records, self._settings))
-        return routed + self.outbox.run(routed, round)
+        return routed + self.send(routed + [each for each in records if type(each) is ProviderEvent], round)
+
+    def send(self, messages: Sequence[Record], round: Round) -> list[Record]:
+        followed = self.follow_ups.run(messages, round)
+        delivered = self.outbox.run(followed, round)
+        return followed + delivered + self.backups.run(delivered, round)
 
     def forget_changes(self) -> None:
         """For a caller that stores nothing."""
         for stage in self.stages:
-            for driver in stage.drivers.values():
+            for _, driver in stage.take_touched():
                 driver.memory.forget_changes()
 
     def next_wake(self) -> datetime | None:
-        wakes = (driver.memory.next_wake() for stage in self.stages for driver in stage.drivers.values())
-        return min(filter(None, wakes), default=None)
+        return min(filter(None, (stage.next_wake() for stage in self.stages)), default=None)

@@ -20,6 +20,7 @@ from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.messages import Delivery
+from pipeline.core.model.provider import ProviderEvent
 from pipeline.core.model.record import Record
 from pipeline.core.parse.entries import Ignored
 from pipeline.core.state.driver import Answer
@@ -54,6 +55,7 @@ class Replay:
     counters: Counter[str] = field(default_factory=Counter)
     spans: list[Coverage] = field(default_factory=list)  # from each source's oldest entry to its newest
     _events: list[Event] = field(default_factory=list)
+    _reports: list[ProviderEvent] = field(default_factory=list)  # Google's own, which mark no time as read
 
     def read(self, chunks: Iterable[Chunk]) -> None:
         """Holds the events back, since an export may be in any order."""
@@ -61,6 +63,7 @@ class Replay:
         extremes, projects = list[datetime](), set[str]()
         for chunk in chunks:
             events, letters, times, heartbeats, later = [], list[Record](), [], 0, 0
+            reports: list[ProviderEvent] = []
             for data, position in zip(chunk.entries, chunk.positions, strict=True):
                 parsed = steps.parse_entry(data, chunk.source, now)
                 # `type` is quicker here than `isinstance`, which is slow to say no about a Struct.
@@ -71,6 +74,8 @@ class Replay:
                         times.append(parsed.time)
                         if type(parsed) is Event:
                             events.append(parsed)
+                elif isinstance(parsed, ProviderEvent):
+                    reports.append(parsed)
                 elif isinstance(parsed, DeadLetter):
                     letters.append(replace(parsed, source=f"{chunk.source}:{position}"))
                 else:
@@ -80,11 +85,12 @@ class Replay:
             extremes += (min(times), max(times)) if times else ()
             projects.update(event.vm.project for event in events)
             entries = len(chunk.entries) - heartbeats
-            ignored = entries - len(events) - len(letters) - later
+            ignored = entries - len(events) - len(letters) - len(reports) - later
             self.counters.update(
                 entries=entries, ignored=ignored, after_until=later, parse_deadletter=len(letters)
             )
             self._events += events
+            self._reports += [each for each in reports if not (until and each.time > until)]
             self.counters["dead_letters"] += len(letters)
             self.keep(letters)
         if extremes:
@@ -92,7 +98,8 @@ class Replay:
 
     def run(self, *, flush: bool) -> None:
         """With `flush`, the messages that only wait for their turn go out at the end."""
-        newest = max((span.end for span in self.spans), default=self.until)
+        times = [*(span.end for span in self.spans), *(each.time for each in self._reports)]
+        newest = max(times, default=self.until)
         if newest is None:
             return
         rules = self.settings.config.rules
@@ -112,7 +119,9 @@ class Replay:
                 # Policies are added only now, and each round is let go once it has run, to save memory.
                 events, next_time = rounds.popleft()
                 round = Round(next_time - INSTANT) if next_time else last
-                finish(flow.decide(steps.add_policy(events, self.fleet, rules), round), round)
+                reports = [each for each in self._reports if each.time <= round.until]
+                self._reports = [each for each in self._reports if each.time > round.until]
+                finish(flow.decide([*steps.add_policy(events, self.fleet, rules), *reports], round), round)
                 flow.forget_changes()
 
     def _ask(self, question: Question) -> Any:

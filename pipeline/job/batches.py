@@ -7,7 +7,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
-from pipeline.core.deliver.outbox import Delivered
+from pipeline.core.deliver.records import Delivered
 from pipeline.core.model.alerts import Alert
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.messages import Message

@@ -11,7 +11,8 @@ from pipeline.core.alerts.groups import GroupAlerts
 from pipeline.core.alerts.health import GroupHealth
 from pipeline.core.alerts.machines import ZoneAlerts
 from pipeline.core.config.schema import Rules
-from pipeline.core.deliver.outbox import Outbox
+from pipeline.core.deliver.follow_ups import FollowUps, NewReport
+from pipeline.core.deliver.outbox import BackupOutbox, Outbox
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.messages import Delivery
 from pipeline.core.track.tracker import Tracker
@@ -22,6 +23,7 @@ from pipeline.job.stateful import Stateful
 from pipeline.job.transforms import COVERAGE, AddPolicy, ListFleet, MakeRows, ParseEntries, RouteAlerts
 from pipeline.job.zone_windows import CountPerZone
 from pipeline.notify.sender import Sends
+from pipeline.notify.wording.provider import with_reports
 from pipeline.sources.config import SettingsWatcher
 
 
@@ -41,9 +43,9 @@ def build(pipeline: beam.Pipeline, job: Job) -> None:
     rules, clock = job.rules, job.clock
     tracker = Stateful(Tracker(rules), clock, partial(_ask_fleet, job.fleet, rules))
     routes = partial(_ask_settings, job.settings)
-    outbox = Stateful(
-        Outbox(rules.timing, job.success), clock, partial(_ask_sender, job.sender), punctual=True
-    )
+    send = partial(_ask_sender, job.sender)
+    outbox = Stateful(Outbox(rules.timing, job.success), clock, send, punctual=True)
+    backups = Stateful(BackupOutbox(rules.timing, job.success), clock, send, punctual=True)
 
     entries = pipeline | "Read entries" >> job.source
     parsed = entries | "Parse entries" >> _par_do(ParseEntries(clock), COVERAGE)
@@ -62,12 +64,16 @@ def build(pipeline: beam.Pipeline, job: Job) -> None:
     group_routed = grouped[MAIN] | "Route group alerts" >> _par_do(RouteAlerts(job.settings))
     health = grouped[MAIN] | "Keep group health" >> beam.FlatMap(only, GroupHealth)
     messages = (group_routed[MAIN], routed[MAIN]) | "Gather alerts" >> beam.Flatten()
-    delivered = {"routed": messages} | "Deliver messages" >> outbox
+    follow_ups = Stateful(FollowUps(with_reports), clock)
+    followed = {"routed": messages, "parsed": parsed[MAIN]} | "Follow up" >> follow_ups
+    delivered = {"routed": followed[MAIN]} | "Deliver messages" >> outbox
+    backed_up = {"delivered": delivered[MAIN]} | "Deliver to backups" >> backups
+    reports = followed[MAIN] | "Keep Google's reports" >> beam.FlatMap(only, NewReport)
 
     records = (
-        *(tracked[MAIN], windows, health, delivered[MAIN], parsed[COVERAGE]),
+        *(tracked[MAIN], windows, delivered[MAIN], parsed[COVERAGE], health, reports, backed_up[MAIN]),
         *(step[DEAD] for step in (parsed, logged, listed, tracked, grouped, watched)),
-        *(step[DEAD] for step in (routed, group_routed, delivered)),
+        *(step[DEAD] for step in (routed, group_routed, followed, delivered, backed_up)),
     )
     tables = records | "Make rows" >> MakeRows(clock)
     for label, sink in job.sinks.items():

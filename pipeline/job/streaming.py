@@ -2,7 +2,9 @@
 
 import os
 import re
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,6 +20,7 @@ from apache_beam.options.pipeline_options import (
     WorkerOptions,
 )
 from apache_beam.runners.dataflow.internal.apiclient import DataflowApplicationClient
+from apache_beam.runners.runner import PipelineState
 
 from pipeline.core.errors import InputError
 from pipeline.core.model.fleet import Fleet
@@ -27,12 +30,14 @@ from pipeline.job.graph import Job, build
 from pipeline.job.local_runner import local_runner
 from pipeline.job.per_process import PerProcess
 from pipeline.job.sinks import WriteDataset, WriteFolder
+from pipeline.notify.secrets import check_secrets
 from pipeline.notify.sender import Sender
 from pipeline.sources.config import Settings, SettingsWatcher
 from pipeline.sources.google_api import Need, call_errors, credentials, explain
 from pipeline.tables.destination import Destination
 
 _SETUP_FILE = Path(__file__).parents[2] / "setup.py"
+UPDATE_POLL_SECONDS, _UPDATE_POLLS = 10, 180
 _UPDATABLE = ("JOB_STATE_RUNNING", "JOB_STATE_DRAINING")
 
 
@@ -84,7 +89,7 @@ def streaming_pipeline(
         sinks["Write dataset"] = WriteDataset(*out.dataset)
     # With no timestamp attribute, publish time drives the watermark. An entry's own time may be far behind.
     source = beam.io.ReadFromPubSub(subscription=subscription)
-    watcher = PerProcess(SettingsWatcher, settings, reload=True)
+    watcher = PerProcess(SettingsWatcher, settings, reload=True, check=_check_secrets)
     build(
         pipeline,
         Job(source, sinks, settings.config.rules, fleet, watcher, PerProcess(_sender, watcher), JobClock()),
@@ -92,12 +97,16 @@ def streaming_pipeline(
     return pipeline
 
 
+def _check_secrets(settings: Settings) -> None:
+    check_secrets(settings.config)
+
+
 def _sender(watcher: PerProcess[SettingsWatcher]) -> Sender:
     return Sender(watcher.get())
 
 
 def submit(pipeline: beam.Pipeline) -> str:
-    """Hands the job to Dataflow and does not wait for it, as a Flex Template's launcher must."""
+    """Hands the job to Dataflow and waits only for an update, which can still be refused."""
     try:
         _check_job_to_update(pipeline.options)
         result = pipeline.run()
@@ -113,7 +122,25 @@ def submit(pipeline: beam.Pipeline) -> str:
         or pipeline.options.view_as(GoogleCloudOptions).template_location
     ):
         return "The job was built, and not submitted."
+    if pipeline.options.view_as(GoogleCloudOptions).update:
+        return _await_update(result)
     return f"Submitted the Dataflow job {result.job_id()}."
+
+
+def _await_update(result: Any) -> str:
+    """Dataflow checks compatibility after it has taken the job. If that fails, the old job goes on."""
+    job, state = result.job_id(), None
+    for _ in range(_UPDATE_POLLS):
+        with suppress(*call_errors()):
+            state = result.state
+        if state == PipelineState.RUNNING:
+            return f"Updated: the Dataflow job {job} is running."
+        if PipelineState.is_terminal(state):
+            raise InputError(
+                f"the update failed, and the old job goes on: see the log of the Dataflow job {job}"
+            )
+        time.sleep(UPDATE_POLL_SECONDS)
+    raise InputError(f"the update has not been seen to succeed: see the Dataflow job {job}")
 
 
 def _check_bucket(options: PipelineOptions) -> None:

@@ -10,7 +10,7 @@ import apache_beam as beam
 
 from pipeline import steps
 from pipeline.core.config.schema import Rules
-from pipeline.core.deliver.outbox import Delivered
+from pipeline.core.deliver.records import Delivered
 from pipeline.core.model.coverage import Coverage
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event

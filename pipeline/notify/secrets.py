@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from pipeline.core.config.receivers import Receiver
+from pipeline.core.config.schema import Config
 from pipeline.core.errors import InputError
 from pipeline.notify.channels import errors
 from pipeline.sources import google_api
@@ -35,11 +36,27 @@ def secret_refs(receiver: Receiver) -> list[str]:
 
 
 def check_secret(receiver: Receiver, ref: str) -> None:
-    """Raises the fault that the receiver's first message would meet."""
+    """Raises the error that the receiver's first message would meet."""
     if receiver.section.secret_refs[ref].endswith(("url", "urls")):
         Secrets().url(ref)
     else:
         resolve(ref)
+
+
+def check_secrets(config: Config) -> None:
+    for receiver in config.receivers.values():
+        for ref in secret_refs(receiver):
+            check_secret(receiver, ref)
+
+
+def secret_files_version(receiver: Receiver) -> list[int]:
+    """Changes when one of its `file:` secrets is written."""
+    files = (os.path.expanduser(ref[5:]) for ref in secret_refs(receiver) if ref.startswith("file:"))  # noqa: PTH111
+    times = []
+    for file in files:
+        with contextlib.suppress(OSError):
+            times.append(Path(file).stat().st_ctime_ns)
+    return times
 
 
 def resolve(ref: str) -> str:

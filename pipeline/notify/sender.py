@@ -4,6 +4,7 @@ Each attempt runs on a thread of its own, so a sick receiver holds up neither th
 """
 
 import logging
+import re
 import threading
 from collections.abc import Callable
 from datetime import datetime
@@ -13,13 +14,15 @@ from cachetools import LRUCache, TTLCache
 
 from pipeline.clock import SYSTEM_CLOCK, Clock
 from pipeline.core.config.receivers import Receiver
-from pipeline.core.deliver.outbox import Attempt, Attempted, StillSilenced, UnderWay
+from pipeline.core.deliver.records import REMOVED, Attempt, Attempted, Setup, StillSilenced, UnderWay
 from pipeline.core.deliver.routing import still_silenced
-from pipeline.core.model.messages import Outcome, Result, Send
+from pipeline.core.model.messages import Outcome, Result
+from pipeline.core.model.record import stable_id
 from pipeline.core.text import excerpt
 from pipeline.notify.channels import network
 from pipeline.notify.channels.base import Channel
 from pipeline.notify.channels.registry import open_channel
+from pipeline.notify.secrets import secret_files_version
 from pipeline.notify.wording.templating import Templates, templates_with
 from pipeline.sources.config import SettingsWatcher
 
@@ -30,19 +33,22 @@ _PATIENCE_SECONDS = 0.1
 
 log = logging.getLogger(__name__)
 
-Answer = Attempted | UnderWay | datetime | None
+Asked = Attempt | StillSilenced | Setup
+Answer = Attempted | UnderWay | datetime | str | None
 
 
 class Sends(Protocol):
     """What a runner needs in order to send: a `Sender`, or a `DryRun`."""
 
-    def answer(self, question: Attempt | StillSilenced) -> Answer: ...
+    def answer(self, question: Asked) -> Answer: ...
 
 
 class DryRun:
     """Every message goes out at once, and no silence ever changes."""
 
-    def answer(self, question: Attempt | StillSilenced) -> Answer:
+    def answer(self, question: Asked) -> Answer:
+        if isinstance(question, Setup):
+            return None
         if isinstance(question, StillSilenced):
             until = question.message.silenced_until
             return until if until and question.now < until else None
@@ -70,15 +76,18 @@ class Sender:
         transport: network.Transport = network.over_http,
     ) -> None:
         self._settings, self._clock, self._transport = settings, clock, transport
-        self._lock = threading.Lock()
+        self._lock, self._started = threading.Lock(), clock.now()
         self._channels: LRUCache[tuple[Receiver, Templates], Channel[Any]] = LRUCache(1000)
         # Kept after they end, which spares a receiver the repeat when a step or a bundle is tried again.
         self._attempts: TTLCache[object, Started] = TTLCache(10_000, 900, clock.monotonic)
         self._failing: set[str | None] = set()
 
-    def answer(self, question: Attempt | StillSilenced) -> Answer:
+    def answer(self, question: Asked) -> Answer:
         if isinstance(question, StillSilenced):
             return still_silenced(question.message, self._settings.current.config, question.now)
+        if isinstance(question, Setup):
+            receiver = self._settings.current.config.receiver(question.receiver)
+            return stable_id(self._started, receiver, secret_files_version(receiver)) if receiver else REMOVED
         self.start(question)
         ended = self.result(question, _max_wait() if question.wait else _PATIENCE_SECONDS)
         if question.wait and isinstance(ended, Attempted):
@@ -93,7 +102,7 @@ class Sender:
             started = self._attempts[_identity(attempt)] = Started(self._clock)
 
         def work() -> None:
-            started.attempted = self._send_and_log(attempt.send)
+            started.attempted = self._send_and_log(attempt)
             started.done.set()
             on_done()
 
@@ -113,9 +122,9 @@ class Sender:
                 return Attempted(Outcome(Result.RETRY, network.overrun_reason()), self._clock.now())
         return UnderWay(self._clock.now())
 
-    def _send_and_log(self, send: Send) -> Attempted:
+    def _send_and_log(self, attempt: Attempt) -> Attempted:
         """Logs when a receiver starts to fail and when it recovers. The outbox reports what it gives up."""
-        attempted, receiver = self._send(send), send.message.receiver
+        attempted, receiver = self._send(attempt), attempt.send.message.receiver
         outcome = attempted.outcome
         if outcome.result is Result.RETRY and receiver not in self._failing:
             self._failing.add(receiver)
@@ -125,15 +134,21 @@ class Sender:
             log.warning("Sending to %s again.", receiver)
         return attempted
 
-    def _send(self, send: Send) -> Attempted:
-        settings = self._settings.current
-        receiver = settings.config.receiver(send.message.receiver or "")
+    def _send(self, attempt: Attempt) -> Attempted:
+        settings, send = self._settings.current, attempt.send
+        receiver = settings.config.receiver(send.message.receiver or "") or attempt.last_known
         if receiver is None:
             # This worker's copy of the config may be a few seconds behind the one that routed it.
-            return Attempted(Outcome(Result.RETRY, "the config has no such receiver"), self._clock.now())
+            return Attempted(
+                Outcome(Result.RETRY, "the config has no such receiver"), self._clock.now(), removed=True
+            )
         try:
             channel = self._channel(receiver, templates_with(settings.templates))
-            return Attempted(channel.send(send), self._clock.now(), channel.pace())
+            # A URL that is written in the config may hold a login, which must not be stored.
+            storable = not re.search(r"://[^/']*@", repr(receiver))
+            return Attempted(
+                channel.send(send), self._clock.now(), channel.pace(), receiver if storable else None
+            )
         except Exception as error:
             # The message stays in its queue. The error's text could hold a secret.
             outcome = Outcome(Result.RETRY, type(error).__name__, progress=send.progress)
@@ -154,4 +169,4 @@ def _max_wait() -> float:
 
 def _identity(attempt: Attempt) -> object:
     message = attempt.send.message
-    return message.receiver, message.alert_id, message.revision, attempt.number
+    return message.receiver, message.as_backup, message.alert_id, message.revision, attempt.number

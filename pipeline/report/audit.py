@@ -10,6 +10,11 @@ from pipeline.report.terminal import print_table, say
 _MAX_FOR_A_RULE = 20
 
 
+def _place(finding: Finding) -> str:
+    _, project, scope, place, *_ = finding.resource.split("/")
+    return project if scope == "groups" else f"{project} {place}"
+
+
 def summary(findings: list[Finding], ignored: int, vms: int, groups: int, *, complete: bool) -> str:
     """Says "no findings" only when there were VMs to check, and nothing is known to be missing."""
     counts = Counter(finding.severity for finding in findings)
@@ -31,9 +36,7 @@ def print_findings(findings: list[Finding]) -> None:
         by_rule[finding.rule].append(finding)
     shown = [finding for alike in by_rule.values() for finding in alike[:_MAX_FOR_A_RULE]]
     if shown:
-        rows = (
-            (each.severity, each.rule, each.name, " ".join(each.resource.split("/")[1:4:2])) for each in shown
-        )
+        rows = ((each.severity, each.rule, each.name, _place(each)) for each in shown)
         print_table("Findings", ("Severity", "Rule", "VM or group", "Where"), rows)
     for rule, alike in by_rule.items():
         say(f"\n{alike[0].severity.upper()}  {rule}", "bold")

@@ -12,19 +12,25 @@ from pipeline.core.times import format_time
 from pipeline.report import words
 from pipeline.report.coverage import CoveredTime, Span
 from pipeline.report.store.base import Row, Store
-from pipeline.tables.views import current
+from pipeline.tables.pulse import LOST
 
 _MAX_PROJECT_LINES = 3
 # A failure at one of the steps left out here loses no event and no incident.
 _LOST_RECORDS = """
     SELECT REGEXP_EXTRACT(payload, @own_time) AS own_time, created_at, COUNT(*) AS n FROM {dead_letters}
     WHERE step NOT IN ('config', 'policy', 'render', 'deliver') AND reason NOT LIKE '%will be tried again%'
+        AND NOT STARTS_WITH(reason, @lost)
     GROUP BY 1, 2
+"""
+# What was lost may be from any earlier time. A day later, all that stood has been found again.
+_LOSSES = """
+    SELECT reason, MAX(created_at) AS noticed FROM {dead_letters}
+    WHERE STARTS_WITH(reason, @lost) AND created_at >= @since GROUP BY 1 ORDER BY 1
 """
 _OWN_TIME = r'"(?:timestamp|event_time|started_at|time)": ?"[^"]{1,40}"'
 
-_FIRING_WATCHDOGS = f"""
-    SELECT title, created_at FROM {current("alerts", "kind = 'watchdog'")}
+_FIRING_WATCHDOGS = """
+    SELECT title, created_at FROM {alerts} WHERE kind = 'watchdog'
     QUALIFY ROW_NUMBER() OVER (PARTITION BY alert_id ORDER BY revision DESC, state) = 1 AND state = 'firing'
     ORDER BY created_at
 """
@@ -37,19 +43,26 @@ def read_doubts(
     doubts = _gaps(coverage.of(projects), projects, period, now)
     if coverage.source_spans and not coverage.recorded:
         doubts.append("No coverage was recorded, so there may be gaps between the first event and the last.")
-    letters = store.query(_LOST_RECORDS, own_time=_OWN_TIME)
+    letters = store.query(_LOST_RECORDS, own_time=_OWN_TIME, lost=LOST)
     if count := sum(letter["n"] for letter in letters if _may_be_from(letter, period)):
         entries = plural(count, "entry", "entries")
         doubts.append(f"{entries} that may be from this time could not be used: see the dead_letters table.")
-    return doubts + firing_watchdogs(store) + store.remarks
+    for loss in store.query(_LOSSES, lost=LOST, since=period.start):
+        doubts.append(f"By {format_time(loss['noticed'])}, {one_line(loss['reason'])}.")
+    caveats = list(store.pulse.caveats) if store.pulse else []
+    return doubts + caveats + firing_watchdogs(store) + store.remarks
 
 
-def firing_watchdogs(store: Store) -> list[str]:
-    """A source that has never been read has no coverage, so only this shows that it is missing."""
+def firing_watchdogs(store: Store, *, blind: bool = False) -> list[str]:
+    """A source that has never been read has no coverage, so only this shows that it is missing.
+
+    `blind` keeps only those about reading.
+    """
     return [
         f"The watchdog is firing, as of {format_time(alert['created_at'])}:"
         f" {one_line(words.without_severity(alert['title']))}"
         for alert in store.query(_FIRING_WATCHDOGS)
+        if not blind or "is blind" in alert["title"]
     ]
 
 

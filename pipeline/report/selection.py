@@ -9,7 +9,7 @@ from pipeline.report.coverage import Span
 from pipeline.report.store.base import VM_PATH, Parameter, Store, all_of, sql_list
 from pipeline.tables.views import current, upgraded
 
-_BY_THE_USER = sql_list(kind for kind in Kind if kind.user_methods or kind is Kind.START_FAILED)
+_BY_THE_USER = sql_list(kind for kind in Kind if kind.user_methods or kind in (Kind.START_FAILED, Kind.SEEN))
 # `gpus` is set in every row whose VM was looked up and given its group. Other rows know at most a MIG.
 _GROUP_KNOWN = "gpus IS NOT NULL"
 EVERY_EVENT = upgraded("events")
@@ -26,6 +26,7 @@ class Selection:
     zone: str | None = None
     project: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
+    host: str | None = None  # a physical host's whole id, or its last part
 
     def __str__(self) -> str:
         parts = {
@@ -34,6 +35,7 @@ class Selection:
             "MIG": self.mig,
             "zone": self.zone,
             "project": self.project,
+            "host": self.host,
         }
         named = [f"{what} {name}" for what, name in parts.items() if name]
         named += [f"label {key}={value}" for key, value in self.labels.items()]
@@ -57,6 +59,12 @@ class Selection:
             conditions.append(like("zone", self.zone))
         if self.project:
             conditions.append(like("project_id", self.project))
+        if self.host:
+            whole, ending = (
+                like("physical_host", self.host),
+                like("physical_host", f"*/{self.host.lstrip('/')}"),
+            )
+            conditions.append(f"({whole} OR {ending})")
         if self.group:
             in_group = like("group_name", self.group)
             conditions.append(_or_by_name(in_group, unknown=f"(group_name IS NULL OR NOT {_GROUP_KNOWN})"))

@@ -63,8 +63,8 @@ def vm_lines(row: Row) -> list[str]:
 
 def count_of(count: int, kind: str) -> str:
     """Such as `2 host errors` or `2 interruptions by Google`. `kind` may also be an `event_name`."""
-    noun, by, rest = kind_name(kind).partition(" by ")
-    return plural(count, noun) + by + rest
+    noun, *rest = re.split("( by | of )", kind_name(kind), maxsplit=1)
+    return plural(count, noun) + "".join(rest)
 
 
 def bare_time(time: datetime) -> str:
@@ -125,6 +125,7 @@ def policy(row: Row) -> str:
         row["local_ssds"] and plural(row["local_ssds"], "Local SSD"),
         row["mig"] and f"MIG {row['mig']}",
         "" if row["group_name"] in (None, row["mig"]) else f"group {row['group_name']}",
+        row.get("physical_host") and f"host {row['physical_host']}",
     ]
     return ", ".join(filter(None, words))
 

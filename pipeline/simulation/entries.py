@@ -5,7 +5,7 @@ from typing import Any
 
 from pipeline.core.model.events import Vm
 from pipeline.core.model.record import stable_id
-from pipeline.core.parse.methods import ACTIVITY_METHODS, AGENT_LOG, MEMORY_ALERT, PREFIX
+from pipeline.core.parse.methods import ACTIVITY_METHODS, AGENT_LOG, HEALTH_LOG, MEMORY_ALERT, PREFIX
 
 Entry = dict[str, Any]
 HEARTBEAT: Entry = {"hostwatch": "heartbeat"}
@@ -61,6 +61,33 @@ def notice(vm: Vm, time: datetime, start: datetime, hours: float = 4, **fields: 
 def agent_report(vm: Vm, time: datetime, action: str, seconds_left: int) -> Entry:
     payload = {"instance_name": vm.name, "action": action, "seconds_left": seconds_left}
     return _about(vm, time, AGENT_LOG, action) | {"jsonPayload": payload}
+
+
+def service_health(
+    project: str, time: datetime, start: datetime, title: str, where: str, **fields: Any
+) -> Entry:
+    """From Google's documentation. No real entry has been seen."""
+    event_id = stable_id(title, start)[:10].upper()
+    payload = {
+        "category": "INCIDENT",
+        "title": title,
+        "state": "ACTIVE",
+        "detailedState": "CONFIRMED",
+        "relevance": "IMPACTED",
+        "startTime": _timestamp(start),
+        "updateTime": _timestamp(time),
+        "impactedLocations": f"['{where}']",
+        "impactedProducts": "['Google Compute Engine']",
+    }
+    labels = {"resource_container": project, "location": "global", "event_id": event_id}
+    return {
+        "insertId": stable_id(event_id, time)[:12],
+        "logName": f"projects/{project}/logs/{HEALTH_LOG.replace('/', '%2F')}",
+        "resource": {"type": "servicehealth.googleapis.com/Event", "labels": labels},
+        "timestamp": _timestamp(time),
+        "jsonPayload": payload | fields,
+        "labels": {"hostwatch-simulated": "true"},
+    }
 
 
 def _about(vm: Vm, time: datetime, log: str, what: str) -> Entry:

@@ -7,7 +7,7 @@ from itertools import cycle
 from typing import Any
 
 from pipeline.core.model.events import Vm
-from pipeline.simulation.entries import Entry, agent_report, entry, made_up_vm, notice
+from pipeline.simulation.entries import Entry, agent_report, entry, made_up_vm, notice, service_health
 
 _API = "https://www.googleapis.com/compute/v1"
 _A, _B, _C = "us-central1-a", "us-central1-b", "us-central1-c"
@@ -24,6 +24,9 @@ routes:
 groups:
   - {by: cluster, critical_at: 2}
 """
+
+_GOOGLES_TITLE = "[made up] Some Compute Engine VMs in us-central1-b are unreachable"
+FAILING_HOST = dict.fromkeys(("llm-1", "llm-2"), "/b7/sb2/h41")  # by the VMs that were on it
 
 _NODE_POOL = {
     "goog-gke-node": "",
@@ -65,6 +68,7 @@ _ROLES = {
     "render": _Role("prod-shop", [_B], "n2-highcpu-16", "shop", 30, mig=True, spot=True),
     "train": _Role("prod-ml", [_A], "g2-standard-8", "ml", 8, mig=True),
     "gke-serving": _Role("prod-ml", [_C], "g2-standard-8", "ml", 12, local_ssds=1, labels=_NODE_POOL),
+    "llm": _Role("prod-ml", [_C], "a3-highgpu-8g", "ml", 2),
     "notebook": _Role("prod-ml", [_A], "g2-standard-4", "ml", 1),
 }
 
@@ -95,6 +99,7 @@ def entries(midnight: datetime) -> list[Entry]:
 
     [notebook], [licence_server] = _vms("notebook"), _vms("licence-server")
     lost_rack = [*_vms("checkout")[:9], *_vms("web")[:14], *_vms("cache")[:6]]
+    closed = {"state": "CLOSED", "detailedState": "RESOLVED", "endTime": at("04:40:00").isoformat()}
     night = [
         *(
             entry("migrateOnHostMaintenance", vm, at("00:10:00", 570 * (i // 6)))
@@ -122,6 +127,10 @@ def entries(midnight: datetime) -> list[Entry]:
         ),
         *outage(licence_server, at("04:20:07"), 840, end="start"),
         *(entry("repair.recreateInstance", _vms("search")[3], at("02:05:00", 540 * i)) for i in range(4)),
+        service_health("prod-shop", at("04:21:30"), at("04:19:00"), _GOOGLES_TITLE, _B),
+        service_health("prod-shop", at("05:44:00"), at("04:19:00"), _GOOGLES_TITLE, _B, **closed),
+        *outage(_vms("llm")[0], at("00:31:00"), 260),
+        *outage(_vms("llm")[1], at("04:05:00"), 240),
         entry("stop", _vms("api")[23], at("06:00:00")),
     ]
     return sorted(night, key=lambda each: each["timestamp"])
@@ -140,7 +149,7 @@ def _resources(name: str) -> Iterator[dict[str, Any]]:
     role = _ROLES[name]
     mig_zone = f"projects/{role.project}/zones/{role.zones[0]}"
     mig = f"{mig_zone}/instanceGroupManagers/{name}"
-    stops = role.terminates or role.spot or role.machine_type.startswith("g2")
+    stops = role.terminates or role.spot or role.machine_type.startswith(("g2", "a3"))
     scheduling = {
         "onHostMaintenance": "TERMINATE" if stops else "MIGRATE",
         "automaticRestart": role.restarts and not role.spot,

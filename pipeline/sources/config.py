@@ -1,12 +1,10 @@
-"""Loads the config, its templates and the silences beside it, and keeps them fresh while a host runs."""
+"""Loads the config, its templates and the silences beside it, and keeps them fresh while hostwatch runs."""
 
 import dataclasses
 import logging
 import posixpath
 import re
-import threading
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from pipeline.clock import SYSTEM_CLOCK, Clock
 from pipeline.core.config.reader import MAX_CONFIG_BYTES, parse_config
 from pipeline.core.config.schema import Config
 from pipeline.core.errors import InputError
@@ -99,25 +98,43 @@ def _relative_to(config_path: str, path: str) -> str:
 class SettingsWatcher:
     """The last good settings. Reading happens beside the job, so a slow bucket delays no alert.
 
-    The config and the silences file are read apart, so a fault in one never holds back a change to the other.
+    The config and the silences file are read apart, so an error in one never holds back a change to the other.
     """
 
-    def __init__(self, settings: Settings, *, reload: bool) -> None:
-        self.current = settings
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        reload: bool,
+        check: Callable[[Settings], None] = lambda _: None,
+        clock: Clock = SYSTEM_CLOCK,
+    ) -> None:
+        """`check` raises InputError for what a start would refuse."""
+        self.current, self._check, self._clock = settings, check, clock
         # The config's path as it can be typed in any folder, or None if changes there would go unread.
         self.live_path = _absolute(settings.path) if reload and settings.path else None
         self._launched = settings.config.rules
         self._waiting: list[str] = []
-        self._faults: dict[str, str] = {}  # by file
+        self._errors: dict[str, str] = {}  # by file
         self._letters: list[DeadLetter] = []
         if self.live_path:
             self.reload()  # a worker may start long after the launch
-            threading.Thread(target=self._keep_fresh, name="hostwatch-config", daemon=True).start()
+            clock.start("hostwatch-config", self._keep_fresh)
 
     def reload(self) -> None:
         if path := self.current.path:
             self._reload_config(path)
             self._reload_silences(self.current.silences_path)
+
+    @property
+    def not_in_use(self) -> list[str]:
+        """How the files on disk differ from what is in force, in sentences."""
+        refused = [
+            f"The file on disk is not the one in use: {cause}" for cause in list(self._errors.values())
+        ]
+        keys = ", ".join(self._waiting)
+        waiting = f"The config on disk is not the one in use: {keys} needs a restart."
+        return refused + [waiting] * bool(self._waiting)
 
     def take_dead_letters(self) -> list[DeadLetter]:
         letters, self._letters = self._letters, []
@@ -137,34 +154,36 @@ class SettingsWatcher:
             # An editor that is midway through saving leaves an empty file, which is a valid config.
             if self.current.config.receivers and not fresh.config.receivers:
                 raise InputError(f"{path}: it has no receivers")
+            # The machines keep the rules of the launch, so the wording of their alerts must keep them too.
+            waiting = list(_changed_keys(self._launched, fresh.config.rules))
+            fresh = dataclasses.replace(fresh, config=replace(fresh.config, **asdict(self._launched)))
+            if (fresh := fresh.with_silences(self.current.added_silences)) != self.current:
+                self._check(fresh)
         except Exception as error:
             self._report(path, "the config is broken, and the last good one stays", error)
             return
-        waiting = list(_changed_keys(self._launched, fresh.config.rules))
         if waiting and waiting != self._waiting:
             log.warning("%s: these changes wait for a restart: %s", path, ", ".join(waiting))
         self._waiting = waiting
-        # The machines keep the rules of the launch, so the wording of their alerts must keep them too.
-        fresh = dataclasses.replace(fresh, config=replace(fresh.config, **asdict(self._launched)))
-        self._adopt(path, fresh.with_silences(self.current.added_silences))
+        self._adopt(path, fresh)
 
     def _adopt(self, file: str, fresh: Settings) -> None:
-        fixed = self._faults.pop(file, None)
+        fixed = self._errors.pop(file, None)
         if fixed or fresh != self.current:
             self.current = fresh
             log.warning("Reloaded %s", file)
 
     def _report(self, file: str, outcome: str, error: Exception) -> None:
-        """Once for each fault. An unforeseen error could quote the file, so only its type is told."""
+        """Once for each cause. An unforeseen error could quote the file, so only its type is told."""
         cause = one_line(str(error)) if isinstance(error, InputError) else f"{file}: {type(error).__name__}"
-        if cause != self._faults.get(file):
-            self._faults[file] = cause
+        if cause != self._errors.get(file):
+            self._errors[file] = cause
             log.warning("hostwatch dead letter: %s: %s", outcome, cause)
             self._letters.append(DeadLetter("config", cause, file, ""))
 
     def _keep_fresh(self) -> None:
         while True:
-            time.sleep(RELOAD_SECONDS)
+            self._clock.sleep(RELOAD_SECONDS)
             self.reload()
 
 

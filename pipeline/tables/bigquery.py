@@ -4,12 +4,14 @@ import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from google.api_core.exceptions import NotFound
 from google.cloud import bigquery
 
 from pipeline.clock import SYSTEM_CLOCK, Clock
@@ -19,7 +21,7 @@ from pipeline.core.model.record import stable_id
 from pipeline.sources.google_api import GoogleError, Need, credentials, explained
 from pipeline.tables import folder
 from pipeline.tables.rows import dead_letter_row, rejected_letter
-from pipeline.tables.schema import TABLES
+from pipeline.tables.schema import ADDED_TABLES, TABLES
 
 # BigQuery takes 10 MB in a request, and advises 500 rows.
 _MAX_ROWS, _MAX_BYTES = 500, 4 << 20
@@ -95,9 +97,23 @@ class Dataset:
                 log.warning("%s. Trying again in %d s.", error, _PATIENT_SECONDS)
             self._clock.sleep(_PATIENT_SECONDS)
 
+    @contextmanager
+    def _if_added(self, table: str) -> Iterator[None]:
+        """A dataset that has not been upgraded lacks the newer tables, which must not hold up the others."""
+        try:
+            yield
+        except NotFound:
+            if table not in ADDED_TABLES:
+                raise
+            log.warning("%s has no table %s, so rows were left out: run `terraform apply`.", self.name, table)
+
     def _insert_once(self, table: str, lines: Sequence[bytes]) -> dict[bytes, Any]:
         """The errors of each row that was not taken."""
-        with explained(f"BigQuery rejected the rows for {self.name}.{table}", self._need):
+        errors: list[Any] = []
+        with (
+            explained(f"BigQuery rejected the rows for {self.name}.{table}", self._need),
+            self._if_added(table),
+        ):
             errors = self._client.insert_rows_json(
                 f"{self.name}.{table}",
                 list(map(msgspec.json.decode, lines)),

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from pipeline.core.errors import InputError
+from pipeline.tables import recent
 from pipeline.tables.rows import Row
 from pipeline.tables.schema import TABLES, table_file
 
@@ -51,6 +52,8 @@ def merge(source: Path, folder: Path) -> None:
     prepare(folder)
     sizes = {table: table_file(folder, table).stat().st_size for table in TABLES}
     with explained(folder):
+        # Old rows may be added, and they may need ones that were sifted out.
+        shutil.rmtree(folder / recent.FOLDER_NAME, ignore_errors=True)
         try:
             for table in TABLES:
                 _add_missing(table_file(source, table), table_file(folder, table))

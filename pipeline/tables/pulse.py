@@ -6,22 +6,23 @@ from pathlib import Path
 import msgspec
 
 from pipeline.core.errors import InputError
-from pipeline.core.model.coverage import Coverage
 from pipeline.core.model.record import Record
 from pipeline.tables.folder import explained
 from pipeline.tables.schema import TABLES, table_file
 
 FILE_NAME = "watch.json"
+LOST = "data was lost"  # starts the reason of a dead letter about an emptied table or state file
 
 
 class Pulse(Record, frozen=True):
     written_at: datetime
     once: bool = False  # written by `watch --once`
     run_gap_seconds: float | None = None  # the usual time between two such runs, once it is known
-    read: tuple[Coverage, ...] = ()  # time that has been read, and is not in the coverage table yet
+    runs: tuple[datetime, ...] = ()  # when the last few such runs began
     errors: dict[str, str] = {}  # noqa: RUF012 - for each source whose last read failed, why
     problems: tuple[str, ...] = ()  # sentences for `status`, which then gives no all-clear
     caveats: tuple[str, ...] = ()  # reasons to doubt the data, for every command
+    open_incidents: int = 0  # if the tables show fewer, they have lost rows
     table_bytes: dict[str, int] = {}  # noqa: RUF012 - tables only grow, so a smaller one has lost rows
 
 

@@ -8,13 +8,15 @@ from typing import Any
 import msgspec
 
 from pipeline.core.alerts.health import GroupHealth
-from pipeline.core.deliver.outbox import Delivered
+from pipeline.core.deliver.follow_ups import NewReport
+from pipeline.core.deliver.records import Delivered
 from pipeline.core.model.coverage import Coverage
 from pipeline.core.model.dead_letters import MAX_PAYLOAD, DeadLetter
 from pipeline.core.model.events import Event, Vm
 from pipeline.core.model.incidents import Incident
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.policy import Policy
+from pipeline.core.model.provider import ProviderEvent
 from pipeline.core.rules.groups import group_id
 from pipeline.core.rules.local_ssd import needs_backup
 from pipeline.core.rules.platform import platform_of
@@ -147,10 +149,29 @@ def group_health_row(health: GroupHealth) -> Row:
         "group_size": health.size,
         "group_critical_at": health.critical_at,
         "unavailable": health.unavailable,
+        "down": health.down,
         "zones": list(health.zones),
         "at_risk": health.at_risk,
         "critical": health.critical,
         "simulated": health.simulated,
+    }
+
+
+def provider_row(report: ProviderEvent) -> Row:
+    return {
+        "event_id": report.id,
+        "project_id": report.project,
+        "updated_at": _time(report.time),
+        "title": report.title,
+        "state": report.state,
+        "detailed_state": report.detailed_state,
+        "relevance": report.relevance,
+        "started_at": _time(report.started_at),
+        "ended_at": _time(report.ended_at),
+        "locations": list(report.locations),
+        "products": list(report.products),
+        "affects_vms": report.affects_vms,
+        "parent_event_id": report.parent,
     }
 
 
@@ -168,6 +189,7 @@ ROWS: dict[type, tuple[str, Callable[[Any], Row]]] = {
     ZoneWindow: ("zone_windows", window_row),
     Delivered: ("alerts", alert_row),
     Coverage: ("coverage", coverage_row),
+    NewReport: ("provider_events", lambda new: provider_row(new.report)),
     GroupHealth: ("group_health", group_health_row),
 }
 

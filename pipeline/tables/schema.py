@@ -4,7 +4,17 @@ import json
 from pathlib import Path
 from typing import Any
 
-TABLES = ("events", "incidents", "zone_windows", "alerts", "dead_letters", "coverage", "group_health")
+TABLES = (
+    "events",
+    "incidents",
+    "zone_windows",
+    "alerts",
+    "dead_letters",
+    "coverage",
+    "group_health",
+    "provider_events",
+)
+ADDED_TABLES = ("group_health", "provider_events")  # a folder or a dataset of an earlier release lacks them
 
 
 def columns(table: str) -> list[dict[str, Any]]:

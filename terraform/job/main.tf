@@ -36,7 +36,8 @@ resource "google_dataflow_flex_template_job" "hostwatch" {
   region                  = var.job.region
   name                    = var.job.name
   container_spec_gcs_path = "gs://${var.job.config_bucket}/${google_storage_bucket_object.template.name}"
-  parameters              = var.job.parameters
+  parameters              = merge(var.job.parameters, { for version in compact([var.update_compatibility_version]) : "update_compatibility_version" => version })
+  transform_name_mapping  = var.transform_name_mapping
   sdk_container_image     = local.image
   service_account_email   = var.job.service_account
   subnetwork              = var.job.subnetwork

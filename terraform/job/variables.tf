@@ -46,3 +46,20 @@ variable "max_workers" {
     error_message = "Give a whole number from 1 to 100."
   }
 }
+
+variable "transform_name_mapping" {
+  description = "For one update: the new name of each step that was renamed, by its old name."
+  type        = map(string)
+  default     = null
+}
+
+variable "update_compatibility_version" {
+  description = "For an update to a newer Beam: the version that the job was first launched with, such as 2.78.0."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.update_compatibility_version == null || can(regex("^[0-9]+([.][0-9]+){2}$", var.update_compatibility_version))
+    error_message = "Give a version of Beam, such as 2.78.0."
+  }
+}

@@ -1,6 +1,6 @@
 # Beam's images have zstd layers, which Cloud Build's own Docker cannot read. Beam uses buildah here too.
 steps:
-  - name: quay.io/buildah/stable:latest
+  - name: quay.io/buildah/stable:v1.40.1
     entrypoint: sh
     args:
       - -c

@@ -57,8 +57,8 @@ run "the_example" {
     condition = (
       google_pubsub_topic_iam_member.worker.topic == "hostwatch-alerts" &&
       google_storage_bucket_iam_member.worker_config.role == "roles/storage.objectViewer" &&
-      google_storage_bucket_iam_member.worker_work.bucket != split("/", output.config)[2] &&
-      google_artifact_registry_repository_iam_member.worker.role == "roles/artifactregistry.reader" &&
+      google_storage_bucket_iam_member.worker_work[0].bucket != split("/", output.config)[2] &&
+      google_artifact_registry_repository_iam_member.worker[0].role == "roles/artifactregistry.reader" &&
       [for grant in google_secret_manager_secret_iam_member.worker : grant.secret_id] == ["slack-webhook"]
     )
     error_message = "The worker cannot forge entries, replace its config or image, or read other secrets."
@@ -242,13 +242,14 @@ run "for_watch_with_existing_secrets" {
   assert {
     condition = 0 == (
       length(google_compute_network.workers) + length(google_compute_router_nat.nat) + length(google_project_iam_member.worker) +
-      length(google_monitoring_alert_policy.heartbeat) + length(google_monitoring_alert_policy.silent_sink)
+      length(google_monitoring_alert_policy.heartbeat) + length(google_monitoring_alert_policy.silent_sink) +
+      length(google_service_account.builder) + length(google_artifact_registry_repository.images) + length(google_storage_bucket.work)
     ) && keys(google_monitoring_alert_policy.logged) == ["sink_errors"] && output.job == null
-    error_message = "Without Dataflow there is no network, Dataflow role, or watchdog that reads the job's log."
+    error_message = "Without Dataflow there is no network, builder, repository, work bucket, Dataflow role, or watchdog that reads the job's log."
   }
   assert {
     condition = (
-      length(google_bigquery_table.table) == 6 && length(google_pubsub_topic_iam_member.entry_sink) == 2 &&
+      length(google_bigquery_table.table) == 8 && length(google_pubsub_topic_iam_member.entry_sink) == 2 &&
       google_monitoring_alert_policy.backlog.conditions[*].display_name == tolist(["Entries have waited in Pub/Sub for over 5 minutes"]) &&
       output.watch_flags == "--subscription=projects/acme-hostwatch/subscriptions/hostwatch --dataset=acme-hostwatch.hostwatch --config=gs://acme-hostwatch-hostwatch/config/hostwatch.yaml"
     )

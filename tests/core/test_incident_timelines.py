@@ -112,9 +112,6 @@ def test_a_reused_name_does_not_lend_its_policy():
     assert (incident["policy_known"], incident["expects"]) == (False, "restart")
 
 
-
-
-
 @pytest.mark.parametrize(
     ("fleet", "recovery"),
     [

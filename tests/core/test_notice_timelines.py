@@ -239,7 +239,10 @@ def test_the_next_job_carries_a_notice_on_under_the_same_id():
     ("end", "title"),
     [
         (notice(HOUR, "gpu-0", 3 * DAY, maintenanceStatus="CANCELLED"), "RESOLVED  Maintenance is cancelled"),
-        (notice(HOUR, "gpu-0", 3 * DAY, maintenanceStatus="WITHDRAWN"), "CLOSED  Maintenance notice has ended"),
+        (
+            notice(HOUR, "gpu-0", 3 * DAY, maintenanceStatus="WITHDRAWN"),
+            "CLOSED  Maintenance notice has ended",
+        ),
         (log(HOUR, "deferredDelete", "gpu-0"), "CLOSED  Maintenance notice has ended"),
     ],
 )

@@ -6,7 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Timing
-from pipeline.core.deliver.outbox import Attempted, Delivered, Outbox, StillSilenced, UnderWay
+from pipeline.core.deliver.outbox import Outbox
+from pipeline.core.deliver.records import Attempted, Delivered, Setup, StillSilenced, UnderWay
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Severity
 from pipeline.core.model.messages import Delivery, Outcome, Result, State
@@ -25,8 +26,11 @@ class Receiver:
         self.script, self.pace, self.now, self.attempts, self.outputs = script, pace, 0, [], []
         self.driver = Driver(Outbox(Timing(), success), Memory(), self._answer)
         self.silenced_until, self.silence_checks = at(DAY), 0
+        self.setup = None
 
     def _answer(self, attempt):
+        if isinstance(attempt, Setup):
+            return self.setup
         if isinstance(attempt, StillSilenced):
             self.silence_checks += 1
             return self.silenced_until if self.silenced_until and attempt.now < self.silenced_until else None
@@ -89,12 +93,37 @@ def test_an_hours_outage_is_outlasted_and_only_the_newest_revision_is_then_sent(
     assert max(later - earlier for earlier, later in pairwise(receiver.times)) == 120
 
 
-@pytest.mark.parametrize(
-    ("outcome", "last_try"), [(Outcome(Result.GIVE_UP, "HTTP 404"), 0), (RETRY, 4 * HOUR + 6)]
-)
-def test_what_finally_fails_is_a_failed_row_and_a_dead_letter(outcome, last_try):
-    receiver = Receiver(lambda *_: outcome).gets(0).until(DAY)
-    assert (receiver.rows, receiver.times[-1]) == ([("a", 1, "failed")], last_try)
+REFUSED = Outcome(Result.GIVE_UP, "HTTP 404")
+
+
+@pytest.mark.parametrize("outcome", [REFUSED, RETRY])
+@pytest.mark.parametrize("ending", [False, True])
+def test_what_stands_or_ends_a_page_is_tried_until_it_gets_through(outcome, ending):
+    receiver = Receiver(lambda time, _: outcome if 5 < time < 2 * DAY else SENT).gets(0)
+    receiver.gets(10, revision=2, state=State.RESOLVED if ending else State.FIRING).until(3 * DAY)
+    assert receiver.rows == [("a", 1, "sent"), ("a", 2, "failed"), ("a", 2, "sent")]
+    assert receiver.times[-1] <= 2 * DAY + 180
+
+
+def test_a_start_or_a_new_secret_is_tried_at_once():
+    receiver = Receiver(lambda time, _: REFUSED if time < 31 else SENT)
+    receiver.setup = "old"
+    receiver.gets(0).until(31).setup = "new"
+    assert receiver.until(HOUR).times == [0, 40]
+
+
+def test_time_asleep_uses_up_no_retries():
+    receiver = Receiver(lambda time, _: RETRY if time < DAY + 60 else SENT).gets(0, updatable=False).until(10)
+    receiver.now = DAY
+    receiver.outputs += receiver.driver.wake(at(DAY), at(DAY))
+    assert receiver.until(2 * DAY).rows == [("a", 1, "sent")]
+
+
+@pytest.mark.parametrize("outcome", [REFUSED, RETRY])
+def test_a_one_off_expires_with_a_failed_row_and_a_dead_letter(outcome):
+    receiver = Receiver(lambda *_: outcome).gets(0, updatable=False).until(DAY)
+    assert receiver.rows == [("a", 1, "failed")]
+    assert 4 * HOUR <= receiver.times[-1] <= 4 * HOUR + 180
     letter = receiver.letters[-1]
     assert outcome.reason in letter.reason
     assert "tried again" not in letter.reason

@@ -4,7 +4,6 @@ The oracle here shares no code with the verdicts. It knows a VM only as the sett
 and its history only as the log's own method names. `COMFORTS` has a line for each phrase in docs/alerts.md.
 """
 
-from tests.support.messages import words_before_commands
 import random
 import re
 from collections import Counter
@@ -12,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from pipeline.core.model.status import VmStatus
 from tests.support.instances import instance, managed_group, vm_id
+from tests.support.messages import words_before_commands
 from tests.support.timeline import DAY, HOUR, at, failed_call, live, log, notice, replay, seconds
 
 ERROR, STOP = "hostError", "terminateOnHostMaintenance"

@@ -2,7 +2,7 @@ import pytest
 
 from pipeline import steps
 from pipeline.core.config.reader import parse_config
-from pipeline.core.deliver.outbox import Delivered
+from pipeline.core.deliver.records import Delivered
 from pipeline.core.deliver.routing import still_silenced
 from pipeline.core.model.alerts import Alert
 from pipeline.core.model.kinds import Kind

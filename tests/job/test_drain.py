@@ -14,7 +14,7 @@ import pytest
 from apache_beam.utils.timestamp import Timestamp
 
 from pipeline import steps
-from pipeline.core.deliver.outbox import Attempt, Attempted, UnderWay
+from pipeline.core.deliver.records import Attempt, Attempted, UnderWay
 from pipeline.core.model.messages import Delivery, Outcome, Result
 from pipeline.core.model.record import Record
 from pipeline.core.state.machine import Machine

@@ -2,7 +2,7 @@
 
 import pickle
 
-from pipeline.core.deliver.outbox import Delivered
+from pipeline.core.deliver.records import Delivered
 from pipeline.core.model.messages import Delivery
 from pipeline.job.batches import emit
 from tests.job.test_launch import DATAFLOW, IMAGE, built

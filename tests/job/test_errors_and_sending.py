@@ -10,7 +10,7 @@ import pytest
 from apache_beam.testing import test_stream
 from apache_beam.utils.timestamp import Timestamp
 
-from pipeline.core.deliver.outbox import Attempted, UnderWay
+from pipeline.core.deliver.records import Attempted, UnderWay
 from pipeline.core.model.messages import Outcome, Result
 from pipeline.core.state import stored
 from pipeline.core.track.tracker import Tracker

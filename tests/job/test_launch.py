@@ -1,11 +1,13 @@
 """Building the job for Dataflow: from the command, through the Flex Template's launcher, and as an update."""
 
+import json
 import shutil
 import subprocess
 import sys
 
 import pytest
 from apache_beam.options.pipeline_options import SetupOptions, WorkerOptions
+from werkzeug import Response
 
 from pipeline.core.errors import InputError
 from pipeline.job import streaming
@@ -97,6 +99,34 @@ def update(httpserver):
 
 def test_an_update_finds_the_running_job(update):
     assert update(("other", "RUNNING"), ("hostwatch", "RUNNING")) == BUILT
+
+
+@pytest.mark.parametrize("outcome", ["RUNNING", "FAILED"])
+def test_an_update_is_waited_for_since_dataflow_can_refuse_it_after_taking_it(
+    httpserver, monkeypatch, outcome
+):
+    url, jobs = f"http://localhost:{httpserver.port}", "/v1b3/projects/shop-ops/locations/us-central1/jobs"
+    states = iter(["PENDING", "PENDING", outcome])
+
+    def job(id, state):
+        return {"id": id, "name": "hostwatch", "currentState": f"JOB_STATE_{state}"}
+
+    httpserver.expect_request(jobs, "GET").respond_with_json({"jobs": [job("old", "RUNNING")]})
+    httpserver.expect_request(jobs, "POST").respond_with_json(job("new", "PENDING"))
+    httpserver.expect_request(f"{jobs}/new").respond_with_handler(
+        lambda _: Response(json.dumps(job("new", next(states, outcome))), content_type="application/json")
+    )
+    # Staging needs a bucket, and is Beam's own business.
+    monkeypatch.setattr(streaming.DataflowApplicationClient, "stage_file_with_retry", lambda *_, **__: None)
+    monkeypatch.setattr(streaming, "UPDATE_POLL_SECONDS", 0)
+    pipeline = built(*DATAFLOW[:-1], IMAGE, "--update", "--no_auth", f"--dataflow_endpoint={url}")
+    if outcome == "RUNNING":
+        assert streaming.submit(pipeline) == "Updated: the Dataflow job new is running."
+    else:
+        with pytest.raises(InputError, match="the update failed, and the old job goes on"):
+            streaming.submit(pipeline)
+    [created] = (request.json for request, _ in httpserver.log if request.method == "POST")
+    assert created["replaceJobId"] == "old"
 
 
 def test_an_update_with_no_running_job_is_refused_after_one_listing(update, httpserver):

@@ -6,7 +6,8 @@ import threading
 
 import pytest
 
-from pipeline.core.deliver.outbox import Attempt, Delivered, Outbox, UnderWay
+from pipeline.core.deliver.outbox import Outbox
+from pipeline.core.deliver.records import Attempt, Delivered, UnderWay
 from pipeline.core.model.messages import Result, Send
 from pipeline.core.state.driver import Driver
 from pipeline.core.state.memory import Memory

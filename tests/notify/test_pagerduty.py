@@ -29,7 +29,9 @@ def pager(monkeypatch):
 
 def host_for(pager, *names):
     section = f"{{pagerduty: {{routing_key: 'env:PD_KEY', api_url: '{pager.api_url}'}}}}"
-    host = SendingFlow("receivers:\n" + "".join(f"  {name}: {section}\n" for name in names or ["ops"]))
+    names = names or ["ops"]
+    receivers = "".join(f"  {name}: {section}\n" for name in names)
+    host = SendingFlow(f"routes: [{{receivers: [{', '.join(names)}]}}]\nreceivers:\n{receivers}")
     pager.rate.clock = host.clock
     return host
 

@@ -302,7 +302,7 @@ def test_a_slow_listing_serves_its_first_pages_without_counts(api, start, clock)
     assert fleet.listings() == []
 
     api.recover()
-    fleet.await_listings(60)
+    clock.sleep(1)
     assert (fleet.policy(vm("vm-0")).zone_vms, fleet.policy(vm("vm-0")).mig.size) == (5, 5)
     assert fleet.listings()[0].asked_at == START
 
@@ -585,7 +585,7 @@ def test_threads_share_one_listing_over_http(server):
     names = [f"vm-{n}" for n in range(600)]
     server.put(*map(instance, names))
     fleet = LiveFleet([PROJECT])
-    fleet.await_listings(60)
+    wait_until(fleet.has_tried_all)
 
     with ThreadPoolExecutor(8) as pool:
         assert {policy.zone_vms for policy in pool.map(fleet.policy, map(vm, names))} == {600}

@@ -5,7 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from pipeline import steps
-from pipeline.core.deliver.outbox import Attempt
+from pipeline.core.deliver.records import Attempt
 from pipeline.core.model.messages import Delivery
 from pipeline.core.state import stored
 from pipeline.embedded.flow import Flow

@@ -136,8 +136,15 @@ class Post:
         """What a reader sees, a line for each piece of text."""
         if not self.blocks:
             return unescape(self.text)
-        texts = [node for node in nodes(self.blocks) if isinstance(node.get("text"), str)]
-        return "\n".join(unescape(n["text"]) if n["type"] == "mrkdwn" else n["text"] for n in texts)
+        pieces, joins = [], False
+        for node in nodes(self.blocks):
+            if node["type"] == "date":  # it is part of the line, and its reader is in UTC
+                pieces.append((pieces.pop() if pieces else "") + node["fallback"])
+            elif isinstance(node.get("text"), str):
+                text = unescape(node["text"]) if node["type"] == "mrkdwn" else node["text"]
+                pieces.append(pieces.pop() + text if joins else text)
+            joins = node["type"] == "date"
+        return "\n".join(pieces)
 
     @property
     def live(self):

@@ -13,6 +13,9 @@ run "job" {
   variables {
     job = run.platform.job
     tag = "v7"
+
+    transform_name_mapping       = { "Old step" = "New step" }
+    update_compatibility_version = "2.78.0"
   }
   assert {
     condition = alltrue([
@@ -28,6 +31,10 @@ run "job" {
   assert {
     condition     = toset(keys(terraform_data.hostwatch.input.parameters)) == toset(jsondecode(google_storage_bucket_object.template.content).metadata.parameters[*].name)
     error_message = "The job's parameters are the template's."
+  }
+  assert {
+    condition     = terraform_data.hostwatch.input.transform_name_mapping["Old step"] == "New step" && terraform_data.hostwatch.input.parameters.update_compatibility_version == "2.78.0"
+    error_message = "An update can rename steps, and move to a newer Beam."
   }
   assert {
     condition     = terraform_data.hostwatch.input.service_account_email == "hostwatch-worker@acme-hostwatch.iam.gserviceaccount.com"

@@ -21,7 +21,11 @@ case $call in
   *"output -raw build_flags") printf -- '--project=p --region=us-east1' ;;
   *"output -raw sinks") printf 'projects/shop projects/shop-batch' ;;
   *"output -raw dataset") printf shop-ops.hostwatch ;;
-  "gcloud logging read"*--project=shop-ops*)
+  *"output -raw region") printf us-east1 ;;
+  *"output -raw tables") ;;
+  "gcloud dataflow jobs list"*--sort-by=~creationTime*) echo new-job ;;
+  "gcloud dataflow jobs describe new-job"*) echo "$STATE" ;;
+  "gcloud logging read"*'job_id="new-job"'*--project=shop-ops*)
     echo >>"$CALLS.reads"
     printf 'hostwatch sink heartbeat: %s\\n' $HEARD
     (($(wc -l <"$CALLS.reads") > 1)) || echo "hostwatch sink heartbeat: $HEARD_ONCE" ;;
@@ -45,10 +49,20 @@ def deploy(tmp_path):
     calls.touch()
 
     def run(
-        *args, script="deploy", failing="nothing", heard="projects/shop projects/shop-batch", heard_once=""
+        *args,
+        script="deploy",
+        failing="nothing",
+        heard="projects/shop projects/shop-batch",
+        heard_once="",
+        state="RUNNING",
     ):
         env = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "CALLS": str(calls), "FAILING": failing}
-        env |= {"HEARD": heard, "HEARD_ONCE": heard_once, "CHECKPOINT_DISABLE": "1"}
+        env |= {
+            "HEARD": heard,
+            "HEARD_ONCE": heard_once,
+            "CHECKPOINT_DISABLE": "1",
+            "STATE": f"JOB_STATE_{state}",
+        }
         done = subprocess.run([tmp_path / script, *args], env=env, capture_output=True, text=True, timeout=60)
         return done, calls.read_text().splitlines()
 
@@ -96,6 +110,11 @@ def test_it_fails_and_names_a_sink_that_sent_only_an_old_heartbeat(deploy, tmp_p
     assert "nothing reached the job from: projects/shop\n" in done.stderr
 
 
+def test_verify_does_not_pass_on_the_old_jobs_heartbeats_after_an_update_that_failed(deploy):
+    done, _ = deploy(script="verify", state="FAILED")
+    assert (done.returncode, "the job new-job has failed" in done.stderr) == (1, True)
+
+
 def test_verify_does_not_pass_where_nothing_was_applied(deploy, terraform, tmp_path):
     """With the real Terraform, which does not fail when asked for a raw output of an empty state."""
     (tmp_path / "bin/terraform").unlink()
@@ -111,7 +130,7 @@ def test_verify_does_not_pass_where_nothing_was_applied(deploy, terraform, tmp_p
         (["--help"], "nothing", "usage: terraform/deploy [TAG]"),
         (["images/hostwatch:v7"], "nothing", "usage: terraform/deploy [TAG]"),
         ([], "terraform output", "run 'terraform -chdir=terraform apply' first"),
-        ([], "terraform output -raw sinks", "run 'terraform -chdir=terraform apply' first"),
+        ([], "terraform output -raw tables", "run 'terraform -chdir=terraform apply' first"),
         ([], "gcloud storage", "gcloud storage cp hostwatch.yaml gs://bucket/hostwatch.yaml"),
     ],
 )

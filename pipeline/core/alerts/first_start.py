@@ -1,11 +1,13 @@
-"""What is worth announcing of the week that `watch` reads when it first meets a project."""
+"""What is worth announcing of the past that `watch` reads, at a first start or after a long gap."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from pipeline.core.config.schema import Timing
 from pipeline.core.model.events import Event
 from pipeline.core.model.incidents import Incident
 from pipeline.core.model.kinds import Kind
+
+LONG_GAP = timedelta(days=1)  # all that happened in a shorter one is announced
 
 
 def is_news(record: Event | Incident, watched_since: datetime, timing: Timing, *, was_open: bool) -> bool:

@@ -51,10 +51,15 @@ class Tally(Record, frozen=True):
     by_people: int = 0
     excused: int = 0  # planned stops that the group's rule leaves out
     group: Group | None = None
+    off: int = 0  # those with no open incident
 
     @property
     def unavailable(self) -> int:
         return sum(self.counts.values())
+
+    @property
+    def down(self) -> int:
+        return self.unavailable - self.off
 
     @property
     def by_google(self) -> int:
@@ -79,6 +84,7 @@ class GroupHealth(Record, frozen=True):
     size: int | None
     critical_at: int | None
     unavailable: int
+    down: int  # those of them with an open incident
     zones: tuple[str, ...]
     at_risk: bool  # Google has taken a member down, or the group's alert is still open
     critical: bool
@@ -113,21 +119,28 @@ def counting(memory: Memory, path: str, now: datetime) -> Iterator[None]:
     before = member_at(memory, path)
     yield
     after = member_at(memory, path)
-    if (before and before[1]) == (after and after[1]):
+    if (before and (before[1], _is_off(before[0]))) == (after and (after[1], _is_off(after[0]))):
         return
     old = tally(memory)
     counts, blames = dict(old.counts), {_Blame.PEOPLE: old.by_people, _Blame.EXCUSED: old.excused}
-    group = old.group
+    group, off = old.group, old.off
     for found, change in ((before, -1), (after, 1)):
         if found:
             member, blame = found
             counts[member.vm.zone] = counts.get(member.vm.zone, 0) + change
             blames[blame] = blames.get(blame, 0) + change
+            off += change * _is_off(member)
             group = group or (member.policy.group if member.policy else None)
     if counts := {zone: count for zone, count in counts.items() if count > 0}:
-        memory.put("", Tally(counts, blames[_Blame.PEOPLE], blames[_Blame.EXCUSED], group), now + BACKSTOP)
+        memory.put(
+            "", Tally(counts, blames[_Blame.PEOPLE], blames[_Blame.EXCUSED], group, off), now + BACKSTOP
+        )
     else:
         memory.drop(Tally)
+
+
+def _is_off(member: Member) -> bool:
+    return not (member.incident and member.incident.open)
 
 
 def store_state(memory: Memory, path: str, state: MemberState, now: datetime) -> None:
@@ -195,24 +208,32 @@ def report(memory: Memory, member: Member | None, now: datetime, *, critical: bo
     at_risk = critical or counted.unavailable > counted.by_people
     if not (at_risk or (last and last.at_risk)):
         return
-    row = last
-    if not row:
-        if not (member and member.policy and member.policy.group):
-            return
-        key = group_id(member.vm, member.policy) or ""
-        row = GroupHealth(
-            key, member.vm.project, member.policy.group.name, None, None, 0, (), False, False, now, True, 0
-        )
-    row = replace(
-        row,
-        size=counted.size or row.size,
-        critical_at=counted.group.critical_at if counted.group else row.critical_at,
+    group = member.policy.group if member and member.policy else None
+    if last:
+        key, project, name = last.group_id, last.project, last.name
+    elif member and group:
+        key, project, name = group_id(member.vm, member.policy) or "", member.vm.project, group.name
+    else:
+        return
+    group = counted.group or group
+    row = GroupHealth(
+        key,
+        project,
+        name,
+        size=counted.size or (group.size if group else None),
+        critical_at=group.critical_at if group else None,
         unavailable=counted.unavailable,
+        down=counted.down,
         zones=tuple(sorted(counted.counts)),
         at_risk=at_risk,
         critical=critical,
-        simulated=row.simulated and (member is None or member.simulated),
+        updated_at=last.updated_at if last else now,
+        simulated=last.simulated if last else bool(member and member.simulated),
+        revision=last.revision if last else 0,
     )
+    if last and last.simulated and member and not member.simulated:
+        yield replace(last, at_risk=False, critical=False, updated_at=now, revision=last.revision + 1)
+        row = replace(row, simulated=False)  # a real failure has joined a drill
     if row != last:
         row = replace(row, updated_at=now, revision=next_revision(row.revision, now))
         # The last row is kept for a moment, so that one of the same instant gets a higher revision.

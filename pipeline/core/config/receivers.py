@@ -128,7 +128,7 @@ class ConsoleReceiver(Section, frozen=True):
 
 
 class Receiver(Section, frozen=True):
-    """Each key has a line in notify/channels/registry.py."""
+    """Each channel has a line in notify/channels/registry.py."""
 
     slack: SlackReceiver | None = None
     email: EmailReceiver | None = None
@@ -138,17 +138,21 @@ class Receiver(Section, frozen=True):
     pagerduty: PagerDutyReceiver | None = None
     alertmanager: AlertmanagerReceiver | None = None
     google_chat: GoogleChatReceiver | None = None
+    backup: str | None = None  # the receiver that gets its messages while it is broken
 
     def __post_init__(self) -> None:
-        if sum(channel is not None for channel in msgspec.structs.astuple(self)) != 1:
-            raise ValueError(f"give exactly one of {', '.join(self.__struct_fields__)}")
+        if sum(getattr(self, key) is not None for key in CHANNELS) != 1:
+            raise ValueError(f"give exactly one of {', '.join(CHANNELS)}")
 
     @property
     def channel(self) -> str:
         """The one key that is given."""
-        return next(key for key in self.__struct_fields__ if getattr(self, key) is not None)
+        return next(key for key in CHANNELS if getattr(self, key) is not None)
 
     @property
     def section(self) -> Section:
         section: Section = getattr(self, self.channel)
         return section
+
+
+CHANNELS = tuple(key for key in Receiver.__struct_fields__ if key != "backup")

@@ -193,7 +193,11 @@ class Config(Rules, frozen=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in (*self.fallback, *(name for route in self.routes or () for name in route.receivers)):
+        backups = {name: each.backup for name, each in self.receivers.items() if each.backup is not None}
+        if own := [name for name, backup in backups.items() if name == backup]:
+            raise ValueError(f"the receiver {own[0]!r} cannot be its own backup")
+        routed = (name for route in self.routes or () for name in route.receivers)
+        for name in (*self.fallback, *backups.values(), *routed):
             if not self.receiver(name):
                 raise ValueError(
                     f"no receiver is named {name!r}; there are {', '.join([*self.receivers, CONSOLE])}"

@@ -1,10 +1,11 @@
-"""The machine for one receiver: the one loop that paces, retries and gives up, for every channel.
+"""The machine for one receiver. It keeps the receiver in step with the alerts that stand.
 
 - One attempt is under way at a time, and the most severe message goes first.
 - A newer revision replaces one that is still waiting.
-- A message ends as a `Delivered` only after its attempt has ended.
-- A message that keeps failing leaves a dead letter long before it is given up, so that someone learns of it.
-- A channel may ask to repeat a firing message, as Alertmanager's does. Repeats go last, and make no row.
+- A message that is refused, or fails for `retry_for`, gets a `failed` row. If its alert still stands, or it
+  ends one that the receiver may hold open, it goes on being tried. Any other message expires.
+- While the receiver is broken, its backup is given its messages too.
+- A channel may ask to repeat a message, as Alertmanager's does. Repeats go last, and make no row.
 - A silenced alert is sent when its silence ends or is lifted, unless it is over by then.
 """
 
@@ -15,115 +16,43 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from pipeline.core.config.schema import Timing
+from pipeline.core.deliver.health import after_failure
+from pipeline.core.deliver.records import (
+    REMOVED,
+    STILL_TRYING,
+    Attempt,
+    Attempted,
+    Delivered,
+    Destination,
+    Failing,
+    NextAttempt,
+    Queued,
+    ReceiverKnows,
+    Resend,
+    Setup,
+    SilenceCheck,
+    SilencedMessage,
+    StillSilenced,
+    ToBackup,
+    UnderWay,
+    known_of,
+    waiting,
+)
 from pipeline.core.model.dead_letters import DeadLetter
-from pipeline.core.model.events import Severity
-from pipeline.core.model.messages import Delivery, Message, Outcome, Result, Send, State
+from pipeline.core.model.messages import Delivery, Message, Result, Send, State
 from pipeline.core.model.record import Record, stable_id
-from pipeline.core.state.machine import BACKSTOP, Machine, Question, Steps
+from pipeline.core.state.machine import BACKSTOP, Machine, Steps
 from pipeline.core.state.memory import Memory
-
-STILL_TRYING = "not sent yet"  # starts the reason of a dead letter whose message is still being retried
 
 _FAILURES_WORTH_REPORTING = 5  # about half a minute of them
 _POLL = timedelta(seconds=0.5)
-_LONGEST_BACKOFF_SECONDS = 120
-_REPEAT_BACKOFF_SECONDS = 60
+_LONGEST_BACKOFF_SECONDS, _REPEAT_BACKOFF_SECONDS, _FAILED_BACKOFF_SECONDS = 120, 60, 180
+_PAUSE_AFTER_FAILED_SECONDS = 5  # so that a long queue does not hammer a receiver that is broken
 _LONGEST_FIRING = timedelta(days=120)  # notices come up to 90 days ahead
 # A worker's config can be this far behind. The two times add up to under the 15 s that a lift may take.
 _CONFIG_LAG = timedelta(seconds=10)
 _CHECK_SILENCES_EVERY = timedelta(seconds=4)
-
-
-class Attempt(Question, frozen=True):
-    """Answered with `Attempted`, or with `UnderWay`, in which case it is asked again."""
-
-    send: Send
-    number: int
-    wait: bool = False  # the answer must be `Attempted`
-
-
-class StillSilenced(Question, frozen=True):
-    """Answered with the time at which the silence now ends, or None."""
-
-    message: Message
-    now: datetime
-
-
-class Attempted(Record, frozen=True):
-    outcome: Outcome
-    at: datetime
-    pace: float = 0  # seconds that the receiver needs between messages
-
-
-class UnderWay(Record, frozen=True):
-    at: datetime  # when this answer was given
-
-
-class Delivered(Record, frozen=True):
-    """How a message ended: a row of `alerts`."""
-
-    message: Message
-    delivery: Delivery
-    attempts: int = 0
-    error: str | None = None
-
-
-class Queued(Record, frozen=True):
-    stored_as = "Queued"
-
-    message: Message
-    since: datetime
-    due: datetime
-    attempts: int = 0
-    progress: tuple[str, ...] = ()
-    repeat: bool = False  # it has been delivered before
-
-
-class Resend(Record, frozen=True):
-    """A delivered message that its receiver needs again. It wakes when it is to join the queue."""
-
-    stored_as = "Resend"
-
-    message: Message
-    attempts: int  # so far, so that each attempt has a number of its own
-
-
-class SilencedMessage(Record, frozen=True):
-    """An alert that is firing under a silence. It is sent when the silence ends."""
-
-    stored_as = "Muted"
-
-    message: Message
-
-
-class SilenceCheck(Record, frozen=True):
-    """Wakes to see if any silence was lifted, so that each `SilencedMessage` need not wake for that."""
-
-    stored_as = "SilenceCheck"
-
-
-class ReceiverKnows(Record, frozen=True):
-    """What the receiver knows of an alert. The alert's withheld messages are tracked in a second record."""
-
-    stored_as = "Heard"
-
-    revision: int = 0
-    fingerprint: str = ""
-    awaits_end: bool = False  # its latest revision, sent or not, is firing
-    thread: dict[str, str] = {}  # noqa: RUF012 - msgspec copies an empty default
-    severity: Severity | None = None  # None: nothing has reached it yet
-    alarms: int = 0
-    resolved: bool = False
-    silenced_vms: str = ""  # a hash of their names
-
-
-class NextAttempt(Record, frozen=True):
-    """Wakes when the next attempt may start, or the current one may have ended."""
-
-    stored_as = "Turn"
-
-    free_at: datetime
-    under_way: Queued | None = None
+_CHECK_SETUP_EVERY = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
@@ -140,6 +69,8 @@ class Outbox(Machine):
         SilenceCheck,
         ReceiverKnows,
         NextAttempt,
+        Failing,
+        Destination,
     )
 
     def key(self, item: Message) -> str:
@@ -149,7 +80,7 @@ class Outbox(Machine):
         return item.created_at, (item.alert_id, item.revision, item.withheld or "")
 
     def receive(self, memory: Memory, item: Message, now: datetime) -> Steps:
-        known = _known(memory, item)
+        known = known_of(memory, item)
         if item.revision <= known.revision:
             return
         if item.only_if_heard and not known.awaits_end:
@@ -174,7 +105,13 @@ class Outbox(Machine):
             yield Delivered(item, Delivery.SILENCED)
         else:
             memory.drop(Resend, item.alert_id)
-            yield from self._enqueue(memory, Queued(item, since=now, due=now), now)
+            failing = memory.get(Failing)
+            if backup := known.backup or (item.backup if failing and failing.broken else None):
+                yield from self._hand_over(memory, item, backup, now)
+            queued = Queued(
+                item, now, now, owed_since=_owed_since(memory, item, now), handed_over=bool(backup)
+            )
+            yield from self._enqueue(memory, queued, now)
 
     def wake(self, memory: Memory, name: str, record: Record, now: datetime) -> Steps:
         if isinstance(record, NextAttempt):
@@ -183,6 +120,8 @@ class Outbox(Machine):
             yield from self._enqueue(
                 memory, Queued(record.message, now, now, record.attempts, repeat=True), now
             )
+        elif isinstance(record, Failing):
+            yield from self._look_for_a_fix(memory, record, now)
         elif isinstance(record, SilenceCheck):
             yield from self._check_silences(memory, now)
         elif isinstance(record, SilencedMessage):
@@ -200,8 +139,8 @@ class Outbox(Machine):
         """One last try for each. After the first that would need a retry, the rest fail untried."""
         next_attempt, reason = memory.get(NextAttempt) or NextAttempt(now), ""
         memory.drop(NextAttempt)
-        waiting = sorted((each for _, each in memory.all(Queued)), key=_priority)
-        for queued in filter(None, (next_attempt.under_way, *waiting)):
+        queue = sorted((each for _, each in memory.all(Queued)), key=_priority)
+        for queued in filter(None, (next_attempt.under_way, *queue)):
             memory.drop(Queued, queued.message.alert_id)
             if queued.repeat:
                 if queued is next_attempt.under_way:  # it must not land after the alert's resolution
@@ -218,9 +157,9 @@ class Outbox(Machine):
                 )
             yield from self._record_outcome(memory, queued, attempted)
         # A timer that went on setting itself would keep the drain from ending.
-        memory.drop(SilenceCheck)
-        for name, _ in memory.all(Resend):
-            memory.drop(Resend, name)
+        for kind in (SilenceCheck, Failing, Resend, Queued):
+            for name, _ in memory.all(kind):
+                memory.drop(kind, name)
 
     def _enqueue(self, memory: Memory, queued: Queued, now: datetime) -> Steps:
         memory.put(queued.message.alert_id, queued, now + BACKSTOP)
@@ -235,13 +174,15 @@ class Outbox(Machine):
         while queued or (free_at <= now and (queued := _take_next(memory, now))):
             attempted: Attempted | UnderWay = yield _attempt(memory, queued)
             if isinstance(attempted, UnderWay):
-                # Counted from the answer. A timer that is already due when it is set would starve the host.
+                # Counted from the answer. A timer that is already due when it is set would starve the runner.
                 memory.put("", NextAttempt(free_at, under_way=queued), max(now, attempted.at) + _POLL)
                 return
             yield from self._record_outcome(memory, queued, attempted)
-            pause = min(
-                max(attempted.pace, attempted.outcome.retry_after or 0), self.timing.retry_for.total_seconds()
+            in_vain = queued.failed and attempted.outcome.result is not Result.SENT
+            pause = max(
+                attempted.pace, attempted.outcome.retry_after or 0, in_vain * _PAUSE_AFTER_FAILED_SECONDS
             )
+            pause = min(pause, self.timing.retry_for.total_seconds())
             queued, now = None, max(now, attempted.at)
             free_at = now + timedelta(seconds=pause)
         next_due = min((each.due for _, each in memory.all(Queued)), default=now)
@@ -253,34 +194,87 @@ class Outbox(Machine):
     def _record_outcome(self, memory: Memory, queued: Queued, attempted: Attempted) -> Steps:
         message, outcome, now = queued.message, attempted.outcome, attempted.at
         queued = replace(queued, attempts=queued.attempts + 1, progress=outcome.progress or queued.progress)
-        superseded = memory.get(Queued, message.alert_id) is not None
-        known = _known(memory, message)
+        known = known_of(memory, message)
         known = replace(known, thread=outcome.thread or known.thread)
+        if attempted.receiver and memory.get(Destination) != (destination := Destination(attempted.receiver)):
+            memory.put("", destination, now + BACKSTOP)
         if outcome.result is Result.SENT:
-            known = replace(
-                known,
-                severity=message.severity,
-                alarms=message.alarms,
-                resolved=message.state is State.RESOLVED,
-            )
-            if not queued.repeat:
-                yield Delivered(message, self.success, queued.attempts)
-            if outcome.repeat_after and not superseded:
-                self._resend(memory, queued, now + timedelta(seconds=outcome.repeat_after))
-        # A refused repeat is tried again: it was accepted before, so the receiver may just be restarting.
-        elif outcome.result is Result.GIVE_UP and not queued.repeat:
-            yield from _fail(queued, outcome.reason)
-        elif now - queued.since >= self.timing.retry_for:
-            yield from _fail(queued, f"still failing after {queued.attempts} attempts: {outcome.reason}")
-        elif not superseded:
-            backoff = outcome.retry_after or _backoff_seconds(queued)
-            due = now + min(timedelta(seconds=backoff), self.timing.retry_for)
-            memory.put(message.alert_id, replace(queued, due=due), now + BACKSTOP)
-            if queued.attempts == _FAILURES_WORTH_REPORTING and not queued.repeat:
-                yield _letter(message, f"{STILL_TRYING}, and will be tried again: {outcome.reason}")
+            resolved = message.state is State.RESOLVED
+            known = replace(known, severity=message.severity, alarms=message.alarms, resolved=resolved)
+        self._remember(memory, message, known, now)
+        if outcome.result is Result.SENT:
+            yield from self._succeeded(memory, queued, attempted)
+        else:
+            yield from self._failed(memory, queued, attempted)
         if outcome.refused and outcome.result is not Result.GIVE_UP:
             yield from _fail(queued, outcome.refused)
-        self._remember(memory, message, known, now)
+
+    def _succeeded(self, memory: Memory, queued: Queued, attempted: Attempted) -> Steps:
+        message, now = queued.message, attempted.at
+        if not queued.repeat:
+            yield Delivered(message, self.success, queued.attempts)
+        if newer := memory.get(Queued, message.alert_id):
+            memory.put(message.alert_id, replace(newer, owed_since=newer.owed_since and now), now + BACKSTOP)
+        elif attempted.outcome.repeat_after:
+            self._resend(memory, queued, now + timedelta(seconds=attempted.outcome.repeat_after))
+        if failing := memory.get(Failing):
+            memory.drop(Failing)
+            if failing.broken:
+                _make_all_due(memory, now)
+
+    def _failed(self, memory: Memory, queued: Queued, attempted: Attempted) -> Steps:
+        message, outcome, now = queued.message, attempted.outcome, attempted.at
+        if attempted.removed and now - queued.since > _CONFIG_LAG:
+            # If its alert stands, it has gone to whoever the routes name now.
+            if not (queued.repeat or queued.failed):
+                yield from _fail(queued, outcome.reason)
+            return
+        # A refused repeat was accepted before, so the receiver may just be restarting.
+        refused = outcome.result is Result.GIVE_UP and not queued.repeat
+        expired = queued.failing_for >= self.timing.retry_for.total_seconds()
+        if (refused or expired) and not queued.failed:
+            lasted = "" if refused else f"still failing after {queued.attempts} attempts: "
+            yield from _fail(queued, lasted + outcome.reason)
+        elif queued.attempts == _FAILURES_WORTH_REPORTING and not (queued.repeat or queued.failed):
+            yield _letter(message, f"{STILL_TRYING}, and will be tried again: {outcome.reason}")
+        old = memory.get(Failing)
+        # One message that it will never take says nothing more about a receiver that has taken others since.
+        if not attempted.removed and (old or not queued.failed):
+            setup = old.setup if old else (yield Setup(message.receiver or ""))
+            failing = after_failure(old, outcome.reason, setup, now, refused=refused)
+            memory.put("", failing, now + _CHECK_SETUP_EVERY)
+        if not memory.get(Queued, message.alert_id) and (
+            not expired or _must_get_through(memory, queued, now)
+        ):
+            queued = replace(queued, failed=queued.failed or refused or expired)
+            wait = min(outcome.retry_after or _backoff_seconds(queued), self.timing.retry_for.total_seconds())
+            queued = replace(queued, due=now + timedelta(seconds=wait), failing_for=queued.failing_for + wait)
+            memory.put(message.alert_id, queued, now + BACKSTOP)
+        if (failing_now := memory.get(Failing)) and failing_now.broken:
+            for name, each in memory.all(Queued):
+                if each.message.backup and not (each.handed_over or each.repeat):
+                    memory.put(name, replace(each, handed_over=True), now + BACKSTOP)
+                    yield from self._hand_over(memory, each.message, each.message.backup, now)
+
+    def _hand_over(self, memory: Memory, message: Message, backup: str, now: datetime) -> Steps:
+        known = known_of(memory, message)
+        if known.backup or not message.backup_has_it:
+            self._remember(memory, message, replace(known, backup=backup), now)
+            yield ToBackup(
+                replace(message, receiver=backup, as_backup=True, backup=None, only_if_heard=False)
+            )
+
+    def _look_for_a_fix(self, memory: Memory, failing: Failing, now: datetime) -> Steps:
+        queue = waiting(memory)
+        setup = (yield Setup(queue[0].message.receiver or "")) if queue else failing.setup
+        memory.put(
+            "", replace(failing, setup=setup), now + (_CHECK_SETUP_EVERY if queue and setup else BACKSTOP)
+        )
+        turn = memory.get(NextAttempt) or NextAttempt(now)
+        if setup != failing.setup:
+            _make_all_due(memory, now)
+            if not turn.under_way:
+                yield from self._send_due(memory, NextAttempt(now), now)
 
     def _resend(self, memory: Memory, queued: Queued, due: datetime) -> None:
         message = queued.message
@@ -328,8 +322,20 @@ class Outbox(Machine):
         memory.put(f"{message.alert_id}/{message.withheld}", known, now + keep)
 
 
-def _known(memory: Memory, message: Message) -> ReceiverKnows:
-    return memory.get(ReceiverKnows, f"{message.alert_id}/{message.withheld}") or ReceiverKnows()
+class BackupOutbox(Outbox):
+    """The same machine, for what the first hands over. It is a step of its own, since Beam allows no loop."""
+
+    name: ClassVar[str] = "backup"
+    inputs: ClassVar[Any] = ToBackup
+
+    def key(self, item: Any) -> str:
+        return super().key(item.message)
+
+    def arrival(self, item: Any) -> tuple[datetime, Any]:
+        return super().arrival(item.message)
+
+    def receive(self, memory: Memory, item: Any, now: datetime) -> Steps:
+        return super().receive(memory, item.message if isinstance(item, ToBackup) else item, now)
 
 
 def _names_hash(message: Message) -> str:
@@ -340,12 +346,14 @@ def _ends_what_was_silenced(memory: Memory, message: Message) -> bool:
     """An alert that was silenced while it fired also resolves in silence, unless data was lost."""
     if message.state is not State.RESOLVED or message.data_lost:
         return False
-    return _known(memory, replace(message, withheld=Delivery.SILENCED)).silenced_vms == _names_hash(message)
+    return known_of(memory, replace(message, withheld=Delivery.SILENCED)).silenced_vms == _names_hash(message)
 
 
 def _backoff_seconds(queued: Queued) -> int:
     if queued.repeat:
         return _REPEAT_BACKOFF_SECONDS
+    if queued.failed:
+        return _FAILED_BACKOFF_SECONDS
     return min(1 << min(queued.attempts, 10), _LONGEST_BACKOFF_SECONDS)
 
 
@@ -365,9 +373,45 @@ def _take_next(memory: Memory, now: datetime) -> Queued | None:
 
 
 def _attempt(memory: Memory, queued: Queued) -> Attempt:
-    known = _known(memory, queued.message)
-    send = Send(queued.message, _notifies(queued.message, known), known.thread, queued.progress)
-    return Attempt(send, queued.attempts + 1)
+    known = known_of(memory, queued.message)
+    send = Send(
+        queued.message, _notifies(queued.message, known), known.thread, queued.progress, queued.repeat
+    )
+    destination = memory.get(Destination) if _ends_something(queued.message, known) else None
+    return Attempt(send, queued.attempts + 1, last_known=destination.receiver if destination else None)
+
+
+def _ends_something(message: Message, known: ReceiverKnows) -> bool:
+    """Even an attempt that failed may have opened a page, and the channel's thread then says so."""
+    return message.state is State.RESOLVED and message.updatable and bool(known.severity or known.thread)
+
+
+def _must_get_through(memory: Memory, queued: Queued, now: datetime) -> bool:
+    message, failing = queued.message, memory.get(Failing)
+    if queued.repeat or not message.updatable or now - queued.since > _LONGEST_FIRING:
+        return False
+    if failing and failing.setup == REMOVED:
+        return False  # nobody can mend a receiver that is no longer in the config
+    return (
+        message.state is State.FIRING
+        or message.data_lost
+        or _ends_something(message, known_of(memory, message))
+    )
+
+
+def _owed_since(memory: Memory, message: Message, now: datetime) -> datetime | None:
+    if not message.pages:
+        return None
+    turn = memory.get(NextAttempt)
+    earlier = (memory.get(Queued, message.alert_id), turn.under_way if turn else None)
+    same = (each for each in earlier if each and each.message.alert_id == message.alert_id)
+    return min((each.owed_since for each in same if each.owed_since), default=now)
+
+
+def _make_all_due(memory: Memory, now: datetime) -> None:
+    for name, queued in memory.all(Queued):
+        if queued.due > now:
+            memory.put(name, replace(queued, due=now), now + BACKSTOP)
 
 
 def _notifies(message: Message, known: ReceiverKnows) -> bool:
@@ -383,6 +427,8 @@ def _notifies(message: Message, known: ReceiverKnows) -> bool:
 def _fail(queued: Queued, reason: str) -> Steps:
     if queued.repeat:
         reason = f"the alert is no longer repeated, so the receiver will drop it: {reason}"
+    elif queued.failed:
+        return
     else:
         yield Delivered(queued.message, Delivery.FAILED, queued.attempts, reason)
     yield _letter(queued.message, reason)

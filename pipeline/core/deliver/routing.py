@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pipeline.core.config.matching import Match
 from pipeline.core.config.receivers import CONSOLE
 from pipeline.core.config.schema import Config, Route, Silence
@@ -118,6 +120,25 @@ def receivers_left_out(alert: Alert, routed: Iterable[RoutedAlert], config: Conf
         return []
     told = {copy.receiver for copy in routed if not copy.withheld}
     return [name for name in dict.fromkeys((*config.receivers, CONSOLE)) if name not in told]
+
+
+def with_backups(messages: list[Message], config: Config) -> list[Message]:
+    """For the messages of one revision of an alert."""
+    sent = {each.receiver: each for each in messages if not (each.withheld or each.only_if_heard)}
+
+    def with_backup(message: Message) -> Message:
+        receiver = config.receivers.get(message.receiver or "")
+        if not (receiver and receiver.backup):
+            return message
+        own = sent.get(receiver.backup)
+        has_it = (
+            own is not None
+            and own.vm_count >= message.vm_count
+            and {*own.instance_names} >= {*message.instance_names}
+        )
+        return replace(message, backup=receiver.backup, backup_has_it=has_it)
+
+    return list(map(with_backup, messages))
 
 
 def lacks_a_route(alert: Alert, config: Config) -> bool:

@@ -61,5 +61,8 @@ class Fleet(Protocol):
     def listings(self) -> Iterable[Listing]:
         """The newest listing of each watched project that has one. Never waits."""
 
+    def has_tried_all(self) -> bool:
+        """Whether each watched project's first listing has ended, well or badly."""
+
     def unreadable(self) -> Mapping[str, Unreadable]:
         """Each project whose last listing failed, or `--inventory`. Their last known policies stay in use."""

@@ -110,6 +110,16 @@ class Message(Record, frozen=True, tag="message"):
     alarms: int = 0  # grows with each turn for the worse
     planned: bool = False  # it reports planned maintenance, under the kind `storm`
     bad_ending: bool = False  # it is over, but that is no good news
+    backup: str | None = None  # gets it while its receiver is broken
+    backup_has_it: bool = False  # the routes have sent it there anyway
+    as_backup: bool = False
+    all_receivers: tuple[str, ...] = ()  # set on one message of an alert's end: who else was sent one
+    lost_pages: int = 0  # at most how many pages its receiver has for it, that hostwatch's state has lost
+
+    @property
+    def pages(self) -> bool:
+        """Whether it must reach a person."""
+        return self.severity is Severity.CRITICAL and (self.state is State.FIRING or self.data_lost)
 
     @property
     def heading(self) -> str:
@@ -129,6 +139,7 @@ class Send(Record, frozen=True):
     notify: bool = True  # it fires, escalates or tells of lost data, so it must get a person's attention
     thread: dict[str, str] = {}  # noqa: RUF012 - the channel's last Outcome.thread for this alert
     progress: tuple[str, ...] = ()  # the channel's last Outcome.progress for this revision
+    repeat: bool = False  # it has been sent before, and the channel asked for it again
 
 
 class Result(StrEnum):

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import ENDED, AgentWarning, Event, Origin, Vm, id_by_operation
 from pipeline.core.model.kinds import HOST_KINDS, Kind
+from pipeline.core.model.provider import ProviderEvent
 from pipeline.core.model.record import Record, stable_id
 from pipeline.core.parse.dialects import respelled_entry
 from pipeline.core.parse.fields import (
@@ -31,6 +32,7 @@ from pipeline.core.parse.fields import (
 from pipeline.core.parse.methods import (
     ACTIVITY_METHODS,
     AGENT_LOG,
+    HEALTH_LOG,
     HEARTBEAT_LOG,
     MEMORY_ALERT,
     PREFIX,
@@ -38,6 +40,7 @@ from pipeline.core.parse.methods import (
 )
 from pipeline.core.parse.notices import read_notice
 from pipeline.core.parse.redaction import entry_letter, failure_reason, repair_reason, repairing_group
+from pipeline.core.parse.service_health import read_report
 from pipeline.core.text import excerpt
 
 MAX_ENTRY_BYTES = 1 << 20
@@ -80,6 +83,9 @@ class Heartbeat(Record, frozen=True):
     sink: str | None = None  # the project, folder or organisation whose log sink it came through
 
 
+Parsed = Event | ProviderEvent | Ignored | Heartbeat | DeadLetter
+
+
 class _AgentReport(Struct):
     instance_name: str
     action: str
@@ -101,7 +107,7 @@ _decode_object = msgspec.json.Decoder(dict[str, Any] | None).decode
 _NO_AUDIT, _NO_LABELS, _NO_STATUS, _NO_OPERATION = Audit(), Labels(), Status(), Operation()
 
 
-def parse(data: bytes, source: str, now: datetime | None = None) -> Event | Ignored | Heartbeat | DeadLetter:
+def parse(data: bytes, source: str, now: datetime | None = None) -> Parsed:
     """`now` is the wall clock's. An entry from the future would move every deadline, so it is refused."""
     try:
         if len(data) > MAX_ENTRY_BYTES:
@@ -113,7 +119,7 @@ def parse(data: bytes, source: str, now: datetime | None = None) -> Event | Igno
         if audit and audit.method_name and entry.log_name:
             # Most of an export is about something else, and this is all the time that it gets.
             relevant = PREFIX in audit.method_name.lower()
-            parsed = (
+            parsed: Event | ProviderEvent | Ignored = (
                 _from_log(entry, audit.method_name) if relevant else Ignored(time_or_none(entry.timestamp))
             )
         elif sink := _SINK_HEARTBEAT.fullmatch(entry.log_name or ""):
@@ -134,10 +140,12 @@ def parse(data: bytes, source: str, now: datetime | None = None) -> Event | Igno
     return entry_letter(reason, source, data)
 
 
-def _from_any_form(entry: Entry, data: bytes) -> Event | Ignored:
+def _from_any_form(entry: Entry, data: bytes) -> Event | ProviderEvent | Ignored:
     """The slower way, for what is not an audit log entry as the Logging API writes it."""
     if not (entry.operation_type or _is_users_log(_log_id(entry))):
         entry = _decode(respelled_entry(data))
+    if _log_id(entry).replace("%2F", "/").replace("%2f", "/") == HEALTH_LOG:
+        return read_report(data) or Ignored(time_or_none(entry.timestamp))
     if entry.operation_type:
         return _from_operation(entry, entry.operation_type)
     method = (entry.proto_payload or _NO_AUDIT).method_name

@@ -20,7 +20,7 @@ class Cell(msgspec.Struct, frozen=True, gc=False):
 
 
 class Memory:
-    """Every change is logged, so that a failed step can be undone and a host can store only what changed."""
+    """Every change is logged, so that a failed step can be undone and only what changed is stored."""
 
     def __init__(self) -> None:
         self.cells: dict[Address, Cell] = {}
@@ -41,8 +41,9 @@ class Memory:
 
     def every(self, kind: type[R]) -> list[tuple[str, R]]:
         """Like `all`, whatever the parent."""
-        filed = (each for (tag, _), each in self._children.items() if tag == kind.stored_as)
-        return sorted(item for each in filed for item in each.items())
+        # Copied first, since /metrics reads from another thread.
+        filed = (each for (tag, _), each in list(self._children.items()) if tag == kind.stored_as)
+        return sorted(item for each in filed for item in list(each.items()))
 
     def count(self, kind: type[Record], parent: str = "") -> int:
         return len(self._children.get((kind.stored_as, parent), ()))

@@ -3,19 +3,21 @@
 import re
 import socket
 import threading
-import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 import cachetools
 import prometheus_client as prometheus
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from pipeline.core.deliver.outbox import Delivered
+from pipeline.clock import Clock
+from pipeline.core.alerts.health import tally
+from pipeline.core.alerts.kinds.notice import VmNotice
+from pipeline.core.deliver.records import Delivered
 from pipeline.core.errors import InputError
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event
@@ -23,18 +25,28 @@ from pipeline.core.model.incidents import Incident, Status
 from pipeline.core.model.kinds import FAILURES, Kind
 from pipeline.core.model.record import Record
 from pipeline.core.state.memory import Memory
-from pipeline.core.track.open_incidents import OpenIncident
+from pipeline.core.track.open_incidents import GpuSeconds, OpenIncident, gpu_outages
+from pipeline.embedded.flow import Flow
+from pipeline.embedded.stage import Stage
 from pipeline.embedded.watch.progress import Progress
+from pipeline.sources.config import SettingsWatcher
 
-_STALLED_SECONDS = 60  # a round runs every few seconds
+_BY_GROUP = ("project", "group")
+_STALLED_SECONDS = 120  # a round runs at least once a minute
 
 
 class Metrics(Collector):
-    def __init__(self, open_incidents: Memory, progress: Progress) -> None:
-        self._open, self._progress = open_incidents, progress
-        self._seeing_at: float | None = None
+    def __init__(
+        self, flow: Flow, open_incidents: Stage, progress: Progress, settings: SettingsWatcher, clock: Clock
+    ) -> None:
+        self._flow, self._open, self._progress = flow, open_incidents, progress
+        self._settings, self._clock = settings, clock
+        self.events_seen = Counter[Kind]()
+        self.broken_receivers: set[str] = set()
+        self._blocked, self._round_at = "starting", clock.monotonic()
+        self._gpu_seconds: dict[tuple[str, str], float] = {}
         self._counted: cachetools.LRUCache[str, bool] = cachetools.LRUCache(100_000)
-        self._counted.update({name: True for name, _ in open_incidents.all(OpenIncident)})
+        self._counted.update({name: True for name, _ in self._open_memory.all(OpenIncident)})
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = prometheus.CollectorRegistry()
         self.registry.register(self)
@@ -45,17 +57,27 @@ class Metrics(Collector):
         # A counter that is there from the start lets increase() see its first event.
         for kind in Kind:
             self._events.labels(kind.value)
-        for kind in FAILURES:
+        for kind in (*FAILURES, Kind.MIG_REPAIR):
             self._incidents.labels(kind.value)
 
     @property
-    def healthy(self) -> bool:
-        return self._seeing_at is not None and time.monotonic() - self._seeing_at < _STALLED_SECONDS
+    def unhealthy(self) -> str:
+        """Why a page might not get through, or nothing."""
+        return "stalled" if self._clock.monotonic() - self._round_at > _STALLED_SECONDS else self._blocked
 
-    def count_round(self, records: Iterable[Record], *, can_see: bool) -> None:
-        self._seeing_at = time.monotonic() if can_see else None
+    @property
+    def vms_down(self) -> int:
+        return self._open_memory.count(OpenIncident)
+
+    @property
+    def _open_memory(self) -> Memory:
+        return self._open.memories.get("") or Memory()
+
+    def count_round(self, records: Iterable[Record], blocked: str) -> None:
+        self._blocked, self._round_at = blocked, self._clock.monotonic()
         for record in records:
             if isinstance(record, Event):
+                self.events_seen[record.kind] += 1
                 self._events.labels(record.kind.value).inc()
             elif isinstance(record, Incident) and record.id not in self._counted:
                 self._counted[record.id] = True
@@ -65,8 +87,8 @@ class Metrics(Collector):
             elif isinstance(record, DeadLetter):
                 self._letters.labels(record.step).inc()
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        incidents, now = [each for _, each in self._open.all(OpenIncident)], datetime.now(UTC)
+    def collect(self) -> Iterator[Metric]:
+        incidents, now = [each for _, each in self._open_memory.all(OpenIncident)], self._clock.now()
         down = Counter((each.project, each.zone, each.group) for each in incidents)
         yield _gauge("vms_down", "VMs with an open incident.", ("project", "zone", "group"), down)
         statuses = Counter(each.status for each in incidents)
@@ -77,6 +99,55 @@ class Metrics(Collector):
             for name in self._progress.positions
         }
         yield _gauge("source_lag_seconds", "Time since the source was read to its end.", ("source",), lags)
+        broken = self.broken_receivers
+        up = {(name,): name not in broken for name in (*self._settings.current.config.receivers, *broken)}
+        yield _gauge(
+            "receiver_up", "0 from when a receiver is found broken until its next success.", ("receiver",), up
+        )
+        yield from self._groups()
+        yield from self._gpus(now)
+        opens = {labels: start.timestamp() for labels, start in self.next_windows().items()}
+        yield _gauge("next_maintenance_timestamp_seconds", "The first window's start.", _BY_GROUP, opens)
+
+    def _groups(self) -> Iterator[Metric]:
+        unavailable, sizes = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+        for key, memory in self._flow.groups.memories.items():
+            if (counted := tally(memory)).group:
+                # Zonal MIGs of one name are added up.
+                labels = (key.partition("/")[0], counted.group.name)
+                unavailable[labels] += counted.unavailable
+                sizes.update({labels: counted.size} if counted.size else {})
+        yield _gauge(
+            "group_unavailable", "Members that cannot serve, if there are any.", _BY_GROUP, unavailable
+        )
+        yield _gauge("group_size", "The members of those groups.", _BY_GROUP, sizes)
+
+    def _gpus(self, now: datetime) -> Iterator[Metric]:
+        memory = self._open_memory
+        down, seconds = Counter({("", ""): 0}), defaultdict[tuple[str, str], float](float)
+        seconds.update({(each.project, each.group): each.seconds for _, each in memory.all(GpuSeconds)})
+        for outage in gpu_outages(memory):
+            labels, until = (outage.vm.project, outage.group), outage.counts_until
+            down[labels] += outage.gpus if until is None or until > now else 0
+            seconds[labels] += outage.gpu_seconds(outage.started_at, now)
+        yield _gauge("gpus_down", "GPUs of VMs that are down, or wait for a replacement.", _BY_GROUP, down)
+        # A restart is learnt of late. A counter that then fell would look as if it had been reset.
+        self._gpu_seconds |= {
+            key: max(value, self._gpu_seconds.get(key, 0)) for key, value in seconds.items()
+        }
+        counter = CounterMetricFamily("hostwatch_gpu_downtime_seconds", "GPUs times seconds down.")
+        counter.add_metric((), sum(self._gpu_seconds.values()))
+        yield counter
+
+    def next_windows(self) -> dict[tuple[str, str], datetime]:
+        first: dict[tuple[str, str], datetime] = {}
+        for memory in self._flow.zones.memories.values():
+            for member in (each.member for _, each in memory.every(VmNotice) if not each.member.over):
+                if member.notice and (start := member.notice.window_start):
+                    group = member.policy.group if member.policy else None
+                    labels = (member.vm.project, group.name if group else "")
+                    first[labels] = min(start, first.get(labels, start))
+        return first
 
     def _counter(self, name: str, description: str, *labels: str) -> prometheus.Counter:
         return prometheus.Counter(f"hostwatch_{name}", description, labels, registry=self.registry)
@@ -104,7 +175,7 @@ def serve(address: str, metrics: Metrics) -> None:
             if path == "/metrics":
                 status, body = 200, prometheus.generate_latest(metrics.registry)
             elif path == "/healthz":
-                status, body = (200, b"ok\n") if metrics.healthy else (503, b"not reading every source\n")
+                status, body = (503, f"{why}\n".encode()) if (why := metrics.unhealthy) else (200, b"ok\n")
             else:
                 status, body = 404, b"not found\n"
             self.send_response(status)

@@ -2,8 +2,6 @@
 
 import logging
 import os
-import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from pipeline.clock import Clock
 from pipeline.core.errors import InputError
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.embedded.watch.state import Append, State
@@ -66,8 +65,8 @@ class FolderWriter:
 class Uploader:
     """One insert at a time, on a thread, so that alerts go on while BigQuery is away."""
 
-    def __init__(self, dataset: DatasetId, state: State, on_done: Callable[[], None]) -> None:
-        self._id, self._state, self._on_done = dataset, state, on_done
+    def __init__(self, dataset: DatasetId, state: State, clock: Clock, on_done: Callable[[], None]) -> None:
+        self._id, self._state, self._clock, self._on_done = dataset, state, clock, on_done
         self._dataset: Dataset | None = None
         self._under_way: tuple[list[int], Future[list[DeadLetter] | str]] | None = None
         self._retry_at, self._failing = 0.0, False
@@ -89,7 +88,7 @@ class Uploader:
         if isinstance(result, str):
             if not self._failing:
                 log.warning("%s. The rows wait, and alerts go on.", result)
-            self._retry_at, self._failing = time.monotonic() + _RETRY_SECONDS, True
+            self._retry_at, self._failing = self._clock.monotonic() + _RETRY_SECONDS, True
             return []
         if self._failing:
             log.warning("BigQuery takes rows again.")
@@ -98,7 +97,7 @@ class Uploader:
         return result
 
     def start_next(self) -> None:
-        if self._under_way or time.monotonic() < self._retry_at:
+        if self._under_way or self._clock.monotonic() < self._retry_at:
             return
         if oldest := self._state.oldest_uploads(500):
             table = oldest[0][1]
@@ -106,9 +105,9 @@ class Uploader:
             future: Future[list[DeadLetter] | str] = Future()
             future.add_done_callback(lambda _: self._on_done())
             self._under_way = list(lines), future
-            threading.Thread(
-                target=lambda: future.set_result(self._insert(table, list(lines.values()))), daemon=True
-            ).start()
+            self._clock.start(
+                "hostwatch-upload", lambda: future.set_result(self._insert(table, [*lines.values()]))
+            )
 
     def _insert(self, table: str, lines: list[bytes]) -> list[DeadLetter] | str:
         """The rejected rows, or why none was taken."""

@@ -5,8 +5,8 @@ Otherwise a kill could leave a person with an alert that the next start knows no
 
 from collections.abc import Callable
 
-from pipeline.core.deliver.outbox import Attempt, StillSilenced, UnderWay
-from pipeline.notify.sender import Answer, Sender, Started
+from pipeline.core.deliver.records import Attempt, UnderWay
+from pipeline.notify.sender import Answer, Asked, Sender, Started
 
 
 class SendAfterCommit:
@@ -14,12 +14,13 @@ class SendAfterCommit:
         self._sender, self._on_done = sender, on_done
         self._asked: list[Attempt] = []
         self._under_way: set[Started] = set()
+        self.ended = False  # whether an attempt has ended since the last round
 
     @property
     def busy(self) -> bool:
         return bool(self._under_way)
 
-    def answer(self, question: Attempt | StillSilenced) -> Answer:
+    def answer(self, question: Asked) -> Answer:
         if not isinstance(question, Attempt):
             return self._sender.answer(question)
         result = self._sender.result(question)
@@ -29,7 +30,11 @@ class SendAfterCommit:
 
     def forget_ended(self) -> None:
         """Called before a round, which then settles the attempts that have ended."""
-        self._under_way = {each for each in self._under_way if not each.done.is_set()}
+        before, self._under_way = (
+            self._under_way,
+            {each for each in self._under_way if not each.done.is_set()},
+        )
+        self.ended = len(self._under_way) < len(before)
 
     def start_asked(self) -> None:
         asked, self._asked = self._asked, []

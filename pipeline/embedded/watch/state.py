@@ -52,7 +52,8 @@ class State:
             self._db.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; BEGIN EXCLUSIVE; COMMIT"
             )
-            if version == 0:
+            self.is_new = version == 0
+            if self.is_new:
                 self._db.executescript(_SCHEMA)
             elif self._db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
                 raise sqlite3.DatabaseError("it fails SQLite's check")
@@ -78,7 +79,7 @@ class State:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """A fault ends `watch`, and SQLite then drops the half-made transaction."""
+        """An error ends `watch`, and SQLite then drops the half-made transaction."""
         with self._explained():
             self._db.execute("BEGIN")
             yield
@@ -86,7 +87,7 @@ class State:
 
     def save_changes(self, stages: Iterable[Stage]) -> None:
         for stage in stages:
-            for key, driver in stage.drivers.items():
+            for key, driver in stage.take_touched():
                 for address in driver.memory.take_changes():
                     place, change = (stage.machine.name, key, *address), change_of(driver.memory, address)
                     if change.wake:

@@ -37,17 +37,19 @@ class Alertmanager(Channel[AlertmanagerReceiver]):
     opens_pages = True
 
     def pace(self) -> float:
-        return 0.05  # so that a long run of repeats leaves the host time for its other work
+        return 0.05  # so that a long run of repeats leaves the runner time for its other work
 
     def attempt(self, send: Send, client: Client) -> Outcome:
         message, pages, now = send.message, Pages.from_thread(send.thread), client.clock.now()
         firing = message.state is State.FIRING
-        page = _labelled(pages.page_for(message), pages, message)
-        if firing or not pages.open:
+        lasting = pages.to_leave_open(send)
+        page = _labelled(lasting or pages.page_for(message), pages, message)
+        fires = firing or lasting is not None
+        if fires or not pages.open:
             pages.mark_open(page)
-        ending = [each for each in pages.open if not (firing and each == page)]
+        ending = [each for each in pages.open if not (fires and each == page)]
         alerts = [_alert(each, message, now, now) for each in ending]
-        if firing:
+        if fires:
             alerts.append(_alert(page, message, now, now + (_LASTS if message.updatable else _LASTS_ONCE)))
 
         outcomes = self._post_to_peers(json.dumps(alerts).encode(), client)
@@ -59,6 +61,8 @@ class Alertmanager(Channel[AlertmanagerReceiver]):
             return replace(best, reason=reason, thread=pages.as_thread())
         if firing:
             pages.mark_confirmed(page, message)
+        elif lasting:
+            pages.leave_open(page)
         if not failures:
             pages.mark_closed(ending)
         elif send.notify:

@@ -1,11 +1,13 @@
 """Opens and closes pages through PagerDuty's Events API, version 2."""
 
 import json
+from itertools import product, starmap
 from typing import Any
 
 from msgspec.structs import replace
 
 from pipeline.core.config.receivers import PagerDutyReceiver
+from pipeline.core.model.events import Severity
 from pipeline.core.model.messages import Message, Outcome, Result, Send, State
 from pipeline.core.model.record import stable_id
 from pipeline.core.text import first_few, one_line
@@ -17,6 +19,7 @@ from pipeline.notify.wording.limits import abridge, clip
 
 # In Send.progress. A retry must not trigger again: after a resolve, that would open a new incident.
 _TRIGGERED = "triggered"
+_REPEAT_END_SECONDS = 60  # longer than any attempt
 
 
 class PagerDuty(Channel[PagerDutyReceiver]):
@@ -39,29 +42,43 @@ class PagerDuty(Channel[PagerDutyReceiver]):
         def with_state(outcome: Outcome) -> Outcome:
             return replace(outcome, thread=pages.as_thread(), progress=progress)
 
-        # PagerDuty shows no text for a resolve, so one that tells of lost data first triggers a page.
-        if _TRIGGERED not in progress and (firing or (send.notify and message.data_lost)):
-            page = pages.page_for(message)
+        if not send.thread:
+            pages.open += starmap(
+                Page, product(range(message.lost_pages), (Severity.WARNING, Severity.CRITICAL))
+            )
+        # PagerDuty shows no text for a resolve, so one that brings news of lost data triggers a page.
+        lasting = None if _TRIGGERED in progress else pages.to_leave_open(send)
+        if _TRIGGERED not in progress and (firing or (lasting and send.notify)):
+            page = lasting or pages.page_for(message)
             pages.mark_open(page)
             if (outcome := post("trigger", page, **_trigger_fields(message))).result is not Result.SENT:
                 return with_state(outcome)
             pages.mark_confirmed(page, message)
             progress = (_TRIGGERED,)
-        elif not keeps_page_open:
+        elif not (keeps_page_open or lasting):
             # A worker may have died between a trigger and saving it. Resolving an unknown key does no harm.
             pages.mark_open(pages.next_page(message))
+        if lasting:
+            pages.leave_open(lasting)
 
+        # When a job moves a key between workers, the old worker's trigger can land after the resolve. So
+        # an ending is repeated once, for every page that the alert has had.
+        for page in pages.closed if send.repeat else ():
+            pages.mark_open(page)
         stays_open = pages.current if keeps_page_open else None
         for page in [each for each in pages.open if each != stays_open]:
             if (outcome := post("resolve", page)).result is not Result.SENT:
                 return with_state(outcome)
             pages.mark_closed([page])
-        return with_state(Outcome(Result.SENT))
+            pages.closed = [each for each in pages.closed if each != page] + ([] if send.repeat else [page])
+        repeats = not (firing or send.repeat) and message.updatable
+        return with_state(Outcome(Result.SENT, repeat_after=_REPEAT_END_SECONDS if repeats else None))
 
 
 def _key(message: Message, page: Page) -> str:
     """It includes the receiver, since two that share a service must not close each other's pages."""
-    return f"hostwatch-{message.alert_id}-{stable_id(message.receiver)[:6]}-{page.escalation}-{page.severity}"
+    receiver = stable_id(message.receiver)[:6] + "b" * message.as_backup
+    return f"hostwatch-{message.alert_id}-{receiver}-{page.escalation}-{page.severity}"
 
 
 def _trigger_fields(message: Message) -> dict[str, Any]:

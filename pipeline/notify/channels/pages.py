@@ -5,6 +5,7 @@
 - A page becomes the current one only when the service has confirmed it. Until then a retry or a newer
   revision names the same page again, and nobody is paged twice.
 - A page is forgotten only when the service has confirmed its end.
+- A page about lost data outlasts its alert, since one that ends at once may ring no phone.
 """
 
 from collections.abc import Iterable
@@ -13,7 +14,7 @@ from typing import Self
 import msgspec
 
 from pipeline.core.model.events import Severity
-from pipeline.core.model.messages import Message
+from pipeline.core.model.messages import AlertKind, Message, Send, State
 
 _THREAD_KEY = "pages"
 
@@ -28,6 +29,8 @@ class Pages(msgspec.Struct):
     open: list[Page] = []
     current: Page | None = None
     alarms: int = 0  # of the last message that the service confirmed
+    closed: list[Page] = []  # since the alert's last end
+    first: int = 0  # the escalation to start from, past those of pages that were left open
 
     @classmethod
     def from_thread(cls, thread: dict[str, str]) -> Self:
@@ -44,7 +47,18 @@ class Pages(msgspec.Struct):
         return self.next_page(message)
 
     def next_page(self, message: Message) -> Page:
-        return Page(self.current.escalation + 1 if self.current else 0, message.severity)
+        return Page(self.current.escalation + 1 if self.current else self.first, message.severity)
+
+    def to_leave_open(self, send: Send) -> Page | None:
+        """For an ending that tells of lost data. A group's alert leaves that to its VMs' own."""
+        message = send.message
+        if message.state is State.FIRING or not message.data_lost or message.kind is AlertKind.GROUP:
+            return None
+        return self.next_page(message) if send.notify else self.current
+
+    def leave_open(self, page: Page) -> None:
+        self.open = [each for each in self.open if each != page]
+        self.current, self.alarms, self.first = None, 0, page.escalation + 1
 
     def mark_open(self, page: Page) -> None:
         if page not in self.open:

@@ -11,8 +11,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pipeline.core.config.receivers import CONSOLE
 from pipeline.core.config.schema import Config
-from pipeline.core.deliver.routing import RoutedAlert, copies, receivers_left_out
+from pipeline.core.deliver.routing import RoutedAlert, copies, receivers_left_out, with_backups
 from pipeline.core.model.alerts import Alert, Member
 from pipeline.core.model.messages import AffectedVm, Link, Message, State, Step, Wording
 from pipeline.core.text import first_few, one_line
@@ -58,7 +59,9 @@ def _for_each_receiver(
         messages += [
             replace(ending, receiver=name, withheld=None, only_if_heard=True, mentions=()) for name in others
         ]
-    return messages
+    if alert.updatable and not alert.firing:
+        messages[-1] = replace(messages[-1], all_receivers=(*config.receivers, CONSOLE))
+    return with_backups(messages, config)
 
 
 def compose(copy: RoutedAlert, templates: Templates, config: Config) -> Message:

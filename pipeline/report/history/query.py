@@ -6,8 +6,10 @@ from datetime import UTC, datetime, timedelta
 from pipeline.core.model.kinds import FAILURES, HOST_KINDS, RETURNS
 from pipeline.report.coverage import CoveredTime, Span, read_coverage
 from pipeline.report.doubts import read_doubts
+from pipeline.report.provider import Report, read_reports
 from pipeline.report.selection import (
     EVENTS_IN_PERIOD,
+    EVERY_EVENT,
     Selection,
     count_unknown_policy,
     projects_asked_about,
@@ -55,6 +57,7 @@ class HistoryAnswer:
     unknown_policy_events: int  # events left out because their VM's group and labels are not known
     ever_seen: bool  # whether any event matches, at any time
     nearest: Row | None  # the closest host event within a day of the period, if there is none in it
+    reports: list[Report]  # Google's own incidents in that time, in the zones of these VMs
 
 
 def read_history(store: Store, query: HistoryQuery, now: datetime) -> HistoryAnswer:
@@ -103,9 +106,18 @@ def read_history(store: Store, query: HistoryQuery, now: datetime) -> HistoryAns
         has_data=period is not None and coverage.gaps(period, now) != [period],
         unknown_policy_events=count_unknown_policy(store, query.vms, asked, simulated=simulated),
         doubts=read_doubts(store, coverage, projects, period, now) if period else store.remarks,
+        reports=read_reports(store, dict.fromkeys(_zones(store, query.vms), period)) if period else [],
         ever_seen=bool(with_events),
         nearest=None if has_host_event or not period else _nearest(store, query.vms, period, simulated),
     )
+
+
+def _zones(store: Store, vms: Selection) -> list[str]:
+    if not store.has("provider_events"):
+        return []
+    matches, parameters = vms.as_sql()
+    rows = store.query(f"SELECT DISTINCT zone FROM {EVERY_EVENT} WHERE {matches}", **parameters)
+    return [row["zone"] for row in rows] + ([vms.zone.lower()] if vms.zone else [])
 
 
 def _nearest(store: Store, vms: Selection, period: Span, simulated: bool) -> Row | None:

@@ -17,9 +17,10 @@ from pipeline.report.history.query import HistoryAnswer
 from pipeline.report.selection import Selection
 from pipeline.report.store.base import Row
 
+_MAX_REPORTS = 5
 _FOLLOW_A_FAILURE = (Kind.AUTOMATIC_RESTART, Kind.SSD_RECOVERY_FAILED)
 _NOT_GOOGLE = (Kind.GUEST_TERMINATE, Kind.STOPPED, Kind.RESET, Kind.DELETED)
-_UNDERSTOOD = (*_NOT_GOOGLE, Kind.STARTED, Kind.START_FAILED, Kind.UPCOMING_MAINTENANCE)
+_UNDERSTOOD = (*_NOT_GOOGLE, Kind.STARTED, Kind.START_FAILED, Kind.UPCOMING_MAINTENANCE, Kind.SEEN)
 _ORDER: dict[str, int] = {kind: place for place, kind in enumerate(Kind)}
 
 
@@ -34,6 +35,11 @@ def summary(answer: HistoryAnswer) -> list[str]:
         when = words.local_span_text(Span(row["event_time"], row["event_time"]))
         lines.append(
             f"Nearest: {words.kind_name(row['kind'])} of {one_line(row['instance_name'])} at {when}."
+        )
+    lines += (each.sentence for each in answer.reports[-_MAX_REPORTS:])
+    if answer.vms.host:
+        lines.append(
+            "A host is known only for events that hostwatch saw live, on VMs for which Google shows one."
         )
     if answer.simulated_count:
         note = "not real" if answer.only_simulated else "and left out of the verdict"

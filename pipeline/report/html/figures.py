@@ -11,7 +11,9 @@ from pipeline.report.doubts import read_doubts, unknown_policy_doubt
 from pipeline.report.html import totals
 from pipeline.report.html.alert_log import AlertLog, PastStorm, read_alert_log, read_storms
 from pipeline.report.html.charts import Axis, ZoneTimeline, zone_timelines
+from pipeline.report.html.gpu_time import add_gpu_seconds
 from pipeline.report.html.totals import IncidentTotals
+from pipeline.report.provider import Report, read_reports
 from pipeline.report.selection import (
     ALL_VMS,
     Selection,
@@ -19,17 +21,24 @@ from pipeline.report.selection import (
     projects_asked_about,
     projects_with_events,
 )
-from pipeline.report.store.base import VM_PATH, Parameter, Store
+from pipeline.report.store.base import VM_PATH, Parameter, Row, Store
 from pipeline.tables.views import current
 
 _EVENTS = current("events", "event_time >= @since AND event_time < @until AND simulated = @simulated")
 _INCIDENT_COLUMNS = """
-    project_id, zone, instance_name, mig, group_id, group_name, gpus, physical_host, policy_known, cause,
-    planned, expects, status, end_reason, severity, local_ssd, started_at, ended_at, downtime_seconds
+    incident_id, platform, project_id, zone, instance_name, mig, group_id, group_name, gpus, physical_host,
+    policy_known, cause, planned, expects, status, end_reason, severity, local_ssd, started_at, ended_at,
+    downtime_seconds
 """
 _EXTENT = """
     SELECT simulated, COUNT(DISTINCT event_id) AS n, MIN(event_time) AS earliest, MAX(event_time) AS latest
     FROM {events} GROUP BY simulated ORDER BY simulated
+"""
+_CRITICAL_GROUPS = """
+    SELECT group_id, project_id, group_name, group_size, unavailable, updated_at FROM {group_health}
+    WHERE critical AND updated_at >= @since AND updated_at < @until AND simulated = @simulated
+    QUALIFY ROW_NUMBER() OVER (PARTITION BY group_id ORDER BY unavailable DESC, updated_at) = 1
+    ORDER BY updated_at, group_id
 """
 _NO_END = timedelta(days=36_500)
 
@@ -56,6 +65,8 @@ class Figures:
     calendar: Calendar
     calendar_doubts: list[str]
     alerts: AlertLog
+    reports: list[Report]
+    critical_groups: list[Row]  # each with the most members that were unavailable at once
 
 
 def read_figures(
@@ -97,10 +108,13 @@ def read_figures(
         **scope,
     )
     incidents = [row for row in open_in_period if row["started_at"] >= asked.start]
+    add_gpu_seconds(store, incidents, min(asked.end, now), simulated=simulated)
     storms = read_storms(store, scope, vms, open_in_period)
     stormy = {storm.zone for storm in storms}
     calendar = read_calendar(store, coverage, now, vms, simulated=simulated)
     alerts = read_alert_log(store, scope, vms)
+    peaks = store.query(_CRITICAL_GROUPS, **scope) if store.has("group_health") else []
+    own_groups = {row["group_id"] for row in open_in_period}
 
     doubts = unknown_policy_doubt(count_unknown_policy(store, vms, asked, simulated=simulated))
     if vms != ALL_VMS and not with_events:
@@ -130,6 +144,8 @@ def read_figures(
         calendar=calendar,
         calendar_doubts=read_doubts(store, coverage, projects, calendar.notice_period, now),
         alerts=alerts,
+        reports=read_reports(store, dict.fromkeys({row["zone"] for row in bars}, asked)),
+        critical_groups=[row for row in peaks if vms == ALL_VMS or row["group_id"] in own_groups],
     )
 
 

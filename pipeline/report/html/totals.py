@@ -60,17 +60,12 @@ class IncidentTotals:
 
     @property
     def gpu_hours(self) -> float:
-        return float(
-            sum((row["gpus"] or 0) * (row["downtime_seconds"] or 0) for row in self.incidents) / 3600
-        )
+        return float(sum(row["gpu_seconds"] or 0 for row in self.incidents) / 3600)
 
     @property
     def gpu_hours_unknown(self) -> int:
         """Incidents that may have cost GPU time, and that `gpu_hours` cannot count."""
-        return sum(
-            row["gpus"] is None or (row["gpus"] > 0 and row["downtime_seconds"] is None)
-            for row in self.incidents
-        )
+        return sum(row["gpu_seconds"] is None for row in self.incidents)
 
     @property
     def ssd_unknown(self) -> int:

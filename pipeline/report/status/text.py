@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from textwrap import shorten
 from typing import TypeVar
 
-from pipeline.core.text import excerpt, one_line, plural
+from pipeline.core.text import one_line, plural
 from pipeline.core.times import format_duration, format_time
 from pipeline.report import words
 from pipeline.report.calendar import text as calendar_text
@@ -25,9 +26,15 @@ def headline(status: FleetStatus) -> str:
         (len(set(map(vm_of, status.down))), "VM down", "VMs down"),
         (len(status.not_seen_back), "VM not seen back", "VMs not seen back"),
         (sum(group.critical for group in status.groups), "group critical", "groups critical"),
+        (
+            sum(each.unavailable > each.down for each in status.groups),
+            "group with members off",
+            "groups with members off",
+        ),
         (len(status.clashes), "group at risk from maintenance", "groups at risk from maintenance"),
         (len(status.failed_messages), "message failed", "messages failed"),
         (len(status.failing_receivers), "receiver failing", "receivers failing"),
+        (len(status.unrouted), "critical alert unrouted", "critical alerts unrouted"),
     )
     troubles = ", ".join(plural(*each) for each in counts if each[0])
     if status.stale:
@@ -36,6 +43,8 @@ def headline(status: FleetStatus) -> str:
         )
     if troubles:
         return f"{troubles}."
+    if status.problems:
+        return "No VM is known to be down, but hostwatch has trouble of its own."
     if status.doubts:
         return "No VM is known to be down, but the data is incomplete."
     return "No VM is down from a host error or maintenance."
@@ -47,13 +56,15 @@ def as_record(status: FleetStatus) -> dict[str, object]:
         "data_until": status.data_until,
         "stale": bool(status.stale),
         "all_clear": status.all_clear,
-        "caveats": status.stale + status.doubts,
+        "caveats": status.stale + status.doubts + status.problems,
         "down": status.down,
         "not_seen_back": status.not_seen_back,
         "groups": status.groups,
         "maintenance": status.maintenance,
         "failed_messages": status.failed_messages,
         "failing_receivers": status.failing_receivers,
+        "unrouted": status.unrouted,
+        "provider_events": [each.record for each in status.reports],
     }
 
 
@@ -62,7 +73,7 @@ def print_status(status: FleetStatus) -> None:
     if status.data_until and not status.stale:
         age = format_duration(max((status.now - status.data_until).total_seconds(), 0))
         say(f"The data is fresh: read up to {format_time(status.data_until)}, {age} ago.")
-    for line in status.stale + status.doubts:
+    for line in status.stale + status.doubts + status.problems:
         say(line, "yellow")
     if status.simulated:
         say("Every event here is simulated.")
@@ -71,6 +82,12 @@ def print_status(status: FleetStatus) -> None:
     _section("Not seen back, and may still be down", status.not_seen_back, lambda row: _unseen(row, as_of))
     risks = [*map(_group, status.groups), *map(calendar_text.clash_warning, status.clashes)]
     _section("Groups at risk", risks, str)
+    _section("Service Health", status.reports, lambda report: report.sentence)
+    _section(
+        "Critical alerts that no route took",
+        status.unrouted,
+        lambda row: words.without_severity(row["title"]),
+    )
     _section("Maintenance under way or within a day", status.maintenance, lambda each: _window(each, as_of))
     _section("Messages that failed in the last day", status.failed_messages, lambda row: _failed(row, as_of))
     _section(
@@ -106,6 +123,7 @@ def _down(row: Row, as_of: datetime) -> str:
     else:
         until = f"expected back by {_time(deadline, as_of)}"
     notes = [until, "" if row["policy_known"] else "policy not known", words.local_ssd(row)]
+    notes += [f"alert {row['withheld'].upper()}"] if row["withheld"] else []
     began = f"{words.cause(row)} at {_time(row['started_at'], as_of)}"
     return f"{_vm(row)}: {'; '.join(filter(None, [began, *notes]))}"
 
@@ -115,7 +133,7 @@ def _unseen(row: Row, as_of: datetime) -> str:
 
 
 def _group(group: GroupAtRisk) -> str:
-    share = f"{group.down:,} of {group.group_size:,}" if group.group_size else f"{group.down:,}"
+    share = f"{group.unavailable:,}" + (f" of {group.group_size:,}" if group.group_size else "")
     line = f"{group.group_name} ({group.project_id}): {share} down, in {plural(len(group.zones), 'zone')}"
     if group.group_critical_at:
         line += f"; {'CRITICAL' if group.critical else 'turns critical'} at {group.group_critical_at:,}"
@@ -130,9 +148,14 @@ def _window(entry: CalendarEntry, as_of: datetime) -> str:
 
 
 def _failed(row: Row, as_of: datetime) -> str:
-    title = excerpt(words.without_severity(row["title"]), 60)
-    return f"To {row['receiver']} at {_time(row['created_at'], as_of)}: {title} ({excerpt(row['error'], 80)})"
+    title = _short(words.without_severity(row["title"]), 70)
+    return f"To {row['receiver']} at {_time(row['created_at'], as_of)}: {title} ({_short(row['error'], 100)})"
 
 
 def _failing(row: Row, as_of: datetime) -> str:
-    return f"{row['receiver']}, since {_time(row['since'], as_of)}: {excerpt(row['reason'], 120)}"
+    return f"{row['receiver']}, since {_time(row['since'], as_of)}: {_short(row['reason'], 140)}"
+
+
+def _short(text: str | None, width: int) -> str:
+    """Cuts between words."""
+    return shorten(text or "", width, placeholder="…")

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Protocol
 
+from pipeline.tables.pulse import Pulse
+
 Row = dict[str, Any]
 Parameter = str | int | bool | datetime
 
@@ -20,6 +22,13 @@ class Store(Protocol):
     name: str
     shared: bool  # True for a dataset, which is always read as of now
     remarks: list[str]  # a sentence for each table, of those queried so far, that is missing or damaged
+
+    @property
+    def pulse(self) -> Pulse | None:
+        """What `watch` says of itself, if it writes here."""
+
+    def has(self, table: str) -> bool:
+        """False for a table that an earlier release did not make."""
 
     def query(self, sql: str, **parameters: Parameter) -> list[Row]:
         """Times come back in UTC. Parameters that the SQL does not name are ignored."""

@@ -4,6 +4,7 @@ import os
 import re
 from datetime import datetime
 
+from google.api_core.exceptions import NotFound
 from google.auth.exceptions import GoogleAuthError
 from google.cloud import bigquery
 
@@ -20,7 +21,7 @@ RETRY_SECONDS = 30.0
 
 
 class BigQuery:
-    shared = True
+    shared, pulse = True, None
 
     def __init__(self, name: str) -> None:
         project, dataset = parse_dataset(name)
@@ -34,6 +35,15 @@ class BigQuery:
         self.name = f"{self._client.project}.{dataset}"
         self.remarks: list[str] = []
         self._tables: dict[str, str] = {}
+
+    def has(self, table: str) -> bool:
+        try:
+            self._tables[table] = self._tables.get(table) or self._with_every_column(table)
+        except NotFound:
+            return False
+        except google_api.call_errors():
+            pass  # the query will say why
+        return True
 
     def query(self, sql: str, **parameters: Parameter) -> list[Row]:
         bound = [

@@ -4,7 +4,9 @@ import glob
 import os
 import re
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -12,6 +14,8 @@ import duckdb
 from pipeline.core.errors import InputError
 from pipeline.core.text import plural
 from pipeline.report.store.base import TABLE_NAME, Parameter, Row
+from pipeline.tables.pulse import Pulse, read_pulse, table_sizes
+from pipeline.tables.recent import RecentRows
 from pipeline.tables.schema import TABLES, columns, table_file
 
 _TYPES = {"STRING": "VARCHAR", "INTEGER": "BIGINT", "FLOAT": "DOUBLE"}
@@ -28,19 +32,37 @@ _BIGQUERY_FUNCTIONS = """
 class Folder:
     shared = False
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, recent_only: bool = False) -> None:
+        """`recent_only` is for a question about the present."""
         if not path.is_dir():
             raise InputError(f"{path}: no such folder")
         if not any(table_file(path, table).exists() for table in TABLES):
             raise InputError(f"{path} has no events.jsonl; give the folder that --out named")
         self.name = str(path)
         self.remarks: list[str] = []
-        self._path = path
+        self._path, self._recent, self._recent_only = path, RecentRows(path), recent_only
         self._loaded: set[str] = set()
         self._database = duckdb.connect(
             config={"autoinstall_known_extensions": False, "autoload_known_extensions": False}
         )
         self._database.execute("SET enable_progress_bar = false;" + _BIGQUERY_FUNCTIONS)
+
+    def has(self, table: str) -> bool:
+        return table_file(self._path, table).exists()
+
+    @cached_property
+    def pulse(self) -> Pulse | None:
+        try:
+            pulse = read_pulse(self._path)
+        except InputError as error:
+            self.remarks.append(f"{error}.")
+            return None
+        sizes = table_sizes(self._path)
+        shrunken = (
+            table for table, size in sizes.items() if pulse and size < pulse.table_bytes.get(table, 0)
+        )
+        self.remarks += (f"{table}.jsonl has lost rows since `watch` wrote to it." for table in shrunken)
+        return pulse
 
     def query(self, sql: str, **parameters: Parameter) -> list[Row]:
         for table in set(TABLE_NAME.findall(sql)) - self._loaded:
@@ -63,7 +85,14 @@ class Folder:
             if table in ("events", "incidents"):  # no rows there would read as "nothing happened"
                 self.remarks.append(f"{file.name} is missing.")
             return
+        with TemporaryDirectory() as scratch:
+            self._insert(table, file, types, Path(scratch))
+
+    def _insert(self, table: str, file: Path, types: dict[str, str], scratch: Path) -> None:
+        named = file
         try:
+            if (self._recent_only or table == "coverage") and self._recent.is_large(table):
+                (file := scratch / file.name).write_bytes(self._recent.read(table))
             last_line_is_whole = _ends_with_newline(file)
             size = file.stat().st_size
             self._database.execute(
@@ -73,16 +102,16 @@ class Folder:
                 {"file": glob.escape(str(file.absolute())), "types": types},
             )
         except duckdb.Error as error:
-            raise InputError(f"{file}: {str(error).splitlines()[0]}") from None
+            raise InputError(f"{named}: {str(error).splitlines()[0]}") from None
         except OSError as error:
-            raise InputError(f"{file}: {error.strerror}") from None
+            raise InputError(f"{named}: {error.strerror}") from None
         self._drop_broken_rows(table, file, last_line_is_whole and file.stat().st_size == size)
 
     def _drop_broken_rows(self, table: str, file: Path, last_line_is_whole: bool) -> None:
         """A job that was killed leaves half a line, which must not make the rest of the file useless."""
         required = [field["name"] for field in columns(table) if field["mode"] == "REQUIRED"]
         broken = " OR ".join(f'"{name}" IS NULL' for name in required)
-        # A last line with no end is not counted, since a live host may be writing it.
+        # A last line with no end is not counted, since `watch` may be writing it.
         [(rows, count, first)] = self._database.execute(
             f"""SELECT count(*), count(*) FILTER (bad), min(rowid) FILTER (bad) + 1 FROM (
                 SELECT rowid, ({broken}) AND ($whole OR rowid < max(rowid) OVER ()) AS bad FROM {table})""",

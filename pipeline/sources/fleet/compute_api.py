@@ -14,6 +14,7 @@ from pipeline.core.errors import InputError
 from pipeline.core.model.events import Vm
 from pipeline.core.model.inventory import Instance, ManagedGroup
 from pipeline.sources import google_api
+from pipeline.sources.feed import date_of
 from pipeline.sources.files.items import page_items, unreachable_scopes
 from pipeline.sources.fleet.fields import BadResource
 from pipeline.sources.fleet.instances import NAME, parse_group, parse_instance
@@ -46,7 +47,7 @@ class ComputeApi:
         self._endpoint = google_api.endpoint("compute")
         self._projects = f"{(self._endpoint or _ENDPOINT).rstrip('/')}/projects"
         self._connections = requests.adapters.HTTPAdapter(pool_maxsize=16)
-        self._closed = clock.flag()
+        self._clock, self._closed = clock, clock.flag()
         self._parsed: dict[str, dict[bytes, Any]] = {}  # each path's last listing, by the items' digests
 
     def close(self) -> None:
@@ -75,12 +76,15 @@ class ComputeApi:
 
     def request(self, path: str, query: dict[str, str], timeout: float) -> tuple[int, bytes]:
         """The reply's status and body. This is the only method that uses the network."""
+        asked = self._clock.monotonic()
         reply = self._session.get(
             f"{self._projects}/{path}",
             params=query,
             timeout=(_CONNECT_TIMEOUT, timeout),
             allow_redirects=False,
         )
+        if date := date_of(reply.headers):
+            self._clock.note_reply(date, self._clock.monotonic() - asked)
         return reply.status_code, reply.content
 
     @cached_property

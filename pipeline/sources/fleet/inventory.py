@@ -153,6 +153,9 @@ class Inventory:
         """A file does not say when it was made, so it is no evidence of what is running."""
         return []
 
+    def has_tried_all(self) -> bool:
+        return True
+
     def unreadable(self) -> dict[str, fleet.Unreadable]:
         return {}
 

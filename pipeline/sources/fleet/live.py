@@ -136,12 +136,8 @@ class LiveFleet:
         with self._lock:
             return {each.id: each.unreadable for each in self._watched() if each.unreadable}
 
-    def await_listings(self, seconds: float) -> None:
-        """Waits this long at most for every project's first listing to end, well or badly."""
-        deadline = self._clock.monotonic() + seconds
-        for project in self._watched():
-            if project.call and not (project.listing or project.unreadable):
-                project.call.done.wait(max(0, deadline - self._clock.monotonic()))
+    def has_tried_all(self) -> bool:
+        return all(each.listing or each.unreadable for each in self._watched())
 
     def remember(self, listings: Iterable[Listing]) -> None:
         """Takes policies from before a restart. The statuses are too old to be given out again."""
@@ -302,7 +298,8 @@ class LiveFleet:
             done.set()
 
     def _list(self, project: _Project) -> None:
-        self._list_migs(project)  # first, so that the VMs of every page find their MIG
+        # First, so that the VMs of every page find their MIG, and its reply has set the clock.
+        self._list_migs(project)
         asked_at, gaps = self._clock.now(), Gaps(set(), set())
         began = page_asked = self._clock.monotonic()
         for page in self._api.instances(project.id):

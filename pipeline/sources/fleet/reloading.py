@@ -53,6 +53,9 @@ class ReloadingInventory:
     def listings(self) -> list[Listing]:
         return self.current.listings()
 
+    def has_tried_all(self) -> bool:
+        return True
+
     def unreadable(self) -> dict[str, Unreadable]:
         return {"--inventory": failure} if (failure := self._unreadable) else {}
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.core.alerts.watchdog import SourceState, SourceStates, Watchdog
-from pipeline.core.deliver.outbox import Attempt, Attempted
+from pipeline.core.deliver.records import Attempt, Attempted
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.track.open_incidents import OpenIncidents

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pipeline.core.alerts.first_start import LONG_GAP
 from pipeline.core.alerts.inputs import VmDeleted
 from pipeline.core.alerts.kinds.event import PendingMember, PendingMessage, event_severity, take_members
 from pipeline.core.alerts.lifecycle import (
@@ -27,6 +28,7 @@ from pipeline.core.rules.restart import stays_off
 from pipeline.core.state.machine import BACKSTOP, Steps
 from pipeline.core.state.memory import Memory
 from pipeline.core.times import local_period_of, period_of
+from pipeline.core.track.tracker import GapStart
 
 _EXPLAINS_REPAIRS_FOR = timedelta(minutes=15)
 _LEFT_OFF, _LEFT_OFF_PERIOD = "left off/", timedelta(minutes=30)
@@ -85,6 +87,8 @@ class Digests(Handler):
             if not memory.count(PendingMember, name):
                 return  # the VMs that were left off have been started since
             alert_id, members = take_members(memory, name, AlertKind.DIGEST)
+            if now - record.period[1] > LONG_GAP and (yield GapStart()):
+                return  # it was waiting when `watch` was stopped
             yield from publish(
                 memory, DigestAlert(alert_id, members[0].vm.zone, members, now, period=record.period)
             )
