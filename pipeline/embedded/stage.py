@@ -52,6 +52,8 @@ class Stage:
 
     def take_touched(self) -> Iterable[tuple[str, Driver]]:
         """The keys that may have changed since the last call. One that stores nothing is forgotten."""
+        if not self._touched:
+            return ()
         touched, self._touched = self._touched, {}
         for key, driver in touched.items():
             if not driver.memory.cells:

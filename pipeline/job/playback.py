@@ -25,7 +25,7 @@ from pipeline.tables import folder
 
 Arrivals = Sequence[tuple[datetime, bytes]]  # in order of time
 
-_MOMENT = timedelta(microseconds=500)  # the stream ends just after `until`, so that timers set for it fire
+_MOMENT = timedelta(milliseconds=1)  # the stream ends just after `until`, so that timers set for it fire
 
 
 @dataclass

@@ -85,6 +85,11 @@ def unpack(packed: bytes, machine: Machine) -> Iterator[Record]:
             yield undecodable_letter(machine.name, "a shuffled item", error, bytes(item))
 
 
+def _timer_time(time: datetime) -> Timestamp:
+    """Rounded up. A runner keeps whole milliseconds, and a timer that fired early would be set again."""
+    return Timestamp.from_utc_datetime(time + timedelta(microseconds=-time.microsecond % 1000))
+
+
 class _Step(beam.DoFn):
     HEAD = ReadModifyWriteStateSpec("head", BytesCoder())
     PAGES = BagStateSpec("pages", BytesCoder())
@@ -173,10 +178,10 @@ class _Step(beam.DoFn):
         if not due:
             return
         if self._punctual and due - now <= _LONGEST_PUNCTUAL:
-            nudge.set(Timestamp.from_utc_datetime(due))
+            nudge.set(_timer_time(due))
             # The nudge does the waking. That frees the other timer to stay where only a drain fires it early.
             earliest = max(earliest, now + 2 * _DRAINING)
-        wake.set(Timestamp.from_utc_datetime(max(due, earliest)))
+        wake.set(_timer_time(max(due, earliest)))
 
     def _commit(self, journal: Journal, outputs: list[Record]) -> Iterator[Any]:
         journal.commit()

@@ -98,7 +98,7 @@ def _relative_to(config_path: str, path: str) -> str:
 class SettingsWatcher:
     """The last good settings. Reading happens beside the job, so a slow bucket delays no alert.
 
-    The config and the silences file are read apart, so an error in one never holds back a change to the other.
+    The config and the silences file are read apart, so an error in one holds back no change to the other.
     """
 
     def __init__(

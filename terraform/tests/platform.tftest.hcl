@@ -156,6 +156,7 @@ run "the_example" {
     condition = alltrue([
       for parameter in jsondecode(file("template/metadata.json")).parameters :
       can(regex(one(parameter.regexes), output.job.parameters[parameter.name]))
+      if parameter.name != "update_compatibility_version" # job/ adds it
     ])
     error_message = "The Flex Template's metadata must list just these parameters, and accept their values."
   }

@@ -71,7 +71,7 @@ def test_a_host_error_reaches_slack_mail_and_rows_and_its_restart_resolves_it(
         job.publish(fresh("hostError", "db-1", ago=20))
         job.wait_for(lambda: slack.messages and smtp.mails and len(job.played.messages()) == 2)
         assert "db-1 is down: host error, Local SSD data at risk" in slack.messages[0].shown
-        assert "--discard-local-ssd=true" in smtp.mails[0].text
+        assert "Do not stop it" in smtp.mails[0].text
         assert job.played.incident["status"] == "down"
 
         job.publish(fresh("automaticRestart", "db-1"))

@@ -84,7 +84,7 @@ def test_a_bad_night(tmp_path):
     assert {name: len(value) if isinstance(value, list) else value for name, value in record.items()} == {
         **{"as_of": stamp(NOW), "data_until": stamp(NOW - 1), "stale": False, "all_clear": False},
         **{"caveats": 0, "down": 3, "not_seen_back": 1, "groups": 1, "maintenance": 1, "failed_messages": 1},
-        "failing_receivers": 0,
+        **{"failing_receivers": 0, "unrouted": 0, "provider_events": 0},
     }
 
 
@@ -109,10 +109,10 @@ def test_all_is_well(tmp_path, tables):
     [
         ({"coverage": []}, "NO DATA", "No entries have been read."),
         ({"coverage": [watched(NOW - 4)]}, "STALE", "4 min ago. Check that hostwatch is running"),
-        ({"coverage": [covered(0, NOW)]}, "STALE", "No live host has written here."),
+        ({"coverage": [covered(0, NOW)]}, "STALE", "Neither `watch` nor the job has written here."),
         ({"coverage": [watched(NOW - HOUR), covered(0, NOW, "backfill")]}, "STALE", "1 h ago"),
         ({"coverage": [watched(), watched(NOW - 9, projects=["lab"])]}, "STALE", "The data from lab ends at"),
-        ({"alerts": [alert(NOW - 5, "w", [], **BLIND)]}, "STALE", "hostwatch cannot read its source"),
+        ({"alerts": [alert(NOW - 5, "w", [], **BLIND)]}, "STALE", "hostwatch is blind"),
         ({"coverage": [watched(start=NOW - HOUR)]}, "No VM is known", "No data for 2026-03-11 03:00:00"),
         ({"dead_letters": [dead_letter(minute=NOW - 5)]}, "No VM is known", "1 entry"),
         (

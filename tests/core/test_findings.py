@@ -4,7 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.audit.findings import RULE_IDS, find
+from pipeline.audit.findings import find
+from pipeline.audit.mig_rules import MIG_RULES
+from pipeline.audit.vm_rules import VM_RULES
 from tests.support.instances import gke_node, instance, managed_group
 from tests.support.needs import ROOT
 from tests.support.timeline import fleet_of, log, replay
@@ -138,7 +140,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("rule", RULE_IDS)
+@pytest.mark.parametrize("rule", [each.id for each in (*VM_RULES, *MIG_RULES)])
 def test_rule_flags_its_cases_and_no_near_miss(rule):
     flagged, spared = (
         [rule in [each.rule for each in audit(case)] for case in cases] for cases in CASES[rule]
@@ -221,7 +223,7 @@ def test_every_fix_with_a_size_of_zero_names_the_gcloud_that_it_needs():
     assert [("-size=0" in each.fix, "gcloud 556" in each.why) for each in findings] == [(True, True)] * 2
 
 
-@pytest.mark.parametrize("rule", RULE_IDS)
+@pytest.mark.parametrize("rule", [each.id for each in (*VM_RULES, *MIG_RULES)])
 def test_the_manual_gives_each_rule_its_severity(rule):
     [severity] = {each.severity for each in audit(CASES[rule][0][0]) if each.rule == rule}
     assert f"| `{rule}` | {severity} |" in (ROOT / "docs/audit.md").read_text()

@@ -45,7 +45,7 @@ def test_watch_delivers_an_alert(google):
     assert writable.stdout.split() == ["65532", "/data"], writable.stderr
 
     with pod.running(until="Watching"):
-        google.logs.receive(logged(0, "host_error", "web-1"))
+        google.logs.receive(logged(0, "hostError", "web-1"))
         pod.wait_for(lambda: google.slack.messages and tables_in(pod.folder / "data").messages())
         status = pod.exec("hostwatch", "status", "--from", "/data")
 

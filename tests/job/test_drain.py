@@ -114,7 +114,7 @@ def test_every_key_of_every_machine_drains_within_minutes(round_trip, order):
     flow, ask = mid_flight()
     assert any(kind == "Muted" for each in flow.outbox.drivers.values() for kind, _ in each.memory.cells)
     for stage in flow.stages:
-        assert stage.drivers
+        assert stage.drivers or stage is flow.backups
         for key, driver in stage.drivers.items():
             assert drains(stage.machine, driver.memory, ask, stage is flow.outbox, round_trip, order), key
 

@@ -38,4 +38,4 @@ def test_an_alert_goes_only_to_steps_of_its_own_stage():
         and source.producer
         and source.producer.full_label.partition("/Step/")[0] in alerting
     }
-    assert takers == {"Route alerts", "Route group alerts", "Watch zones/Key grouped"}
+    assert takers == {"Route alerts", "Route group alerts", "Watch zones/Key grouped", "Keep group health"}

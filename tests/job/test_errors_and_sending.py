@@ -10,7 +10,7 @@ import pytest
 from apache_beam.testing import test_stream
 from apache_beam.utils.timestamp import Timestamp
 
-from pipeline.core.deliver.records import Attempted, UnderWay
+from pipeline.core.deliver.records import Attempted, Setup, UnderWay
 from pipeline.core.model.messages import Outcome, Result
 from pipeline.core.state import stored
 from pipeline.core.track.tracker import Tracker
@@ -34,6 +34,8 @@ class Scripted:
         self.script, self.second, self.asked = script, 0, []
 
     def answer(self, attempt):
+        if isinstance(attempt, Setup):
+            return None
         self.asked.append((self.second, attempt.send.message.receiver, attempt.number, attempt.wait))
         outcome = self.script(self.second, attempt)
         return Attempted(outcome, at(self.second)) if outcome else UnderWay(at(self.second))

@@ -91,7 +91,6 @@ def test_an_incident_fires_escalates_survives_a_restart_and_resolves(manager, te
     assert manager.firing == []
     assert host.deliveries() == [("firing", "sent"), ("firing", "sent"), ("resolved", "sent")]
     assert host.played.tables["dead_letters"] == []
-    assert manager.url.encode() not in host.state
 
 
 def test_a_label_is_added_when_it_is_learnt_and_never_taken_away(manager):

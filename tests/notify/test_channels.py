@@ -60,7 +60,7 @@ def test_each_receiver_has_its_pace_and_secrets_and_opens_without_them(receiver,
 
 
 def test_every_key_of_a_receiver_has_a_channel():
-    assert set(CHANNELS) == set(Receiver.__struct_fields__)
+    assert set(CHANNELS) == set(Receiver.__struct_fields__) - {"backup"}
 
 
 def test_the_console_prints_the_text_and_the_links(capsys):

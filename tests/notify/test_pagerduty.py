@@ -85,9 +85,9 @@ def test_an_alert_that_fires_again_pages_again(pager):
     assert pager.story == [("critical", "resolved"), ("critical", "open")]
 
 
-def test_a_resolution_that_brings_news_of_lost_data_pages_and_closes(pager):
-    host_for(pager).sends(0, WARNING).sends(10, lost(back()))
-    assert pager.story == [("warning", "resolved"), ("critical", "resolved")]
+def test_a_resolution_that_brings_news_of_lost_data_leaves_a_page_for_a_person(pager):
+    host_for(pager).sends(0, WARNING).sends(10, lost(back())).until(at(DAY))
+    assert pager.story == [("warning", "resolved"), ("critical", "open")]
     assert pager.pages[1].triggers[0]["payload"]["summary"].endswith("data lost")
 
 
@@ -104,6 +104,15 @@ def test_a_page_is_closed_even_if_its_attempt_was_never_recorded(pager):
     send(pager, down())
     send(pager, back(), notify=False)
     assert pager.story == [("critical", "resolved")]
+
+
+def test_a_trigger_that_an_old_worker_sends_after_the_end_leaves_no_page_open(pager):
+    host = host_for(pager).sends(0, down()).sends(5, back())
+    [trigger] = (each for each in pager.requests if each.json["event_action"] == "trigger")
+    pager.answer(trigger)
+    assert pager.story == [("critical", "resolved"), ("critical", "open")]
+    host.until(at(HOUR))
+    assert pager.story == [("critical", "resolved")] * 2
 
 
 def test_two_receivers_on_one_service_close_only_their_own_pages(pager):

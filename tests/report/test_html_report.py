@@ -237,9 +237,9 @@ def test_planned_downtime_and_gpu_hours(tmp_path):
     assert [text_of(part(page, name)) for name in ("downtime", "planned", "gpu-hours")] == [
         "Unplanned downtime 30 min summed over VMs; not known for 1 incident",
         "Planned downtime 2 h in 2 announced stops",
-        "GPU-hours lost 20 16 of them planned; not known for 1 incident",
+        "GPU-hours lost 202.7 16 of them planned",
     ]
-    assert rows(page, "groups")[0].startswith("train/a3 shop · group 4 on 3 VMs 2 h 20 30 min")
+    assert rows(page, "groups")[0].startswith("train/a3 shop · group 4 on 3 VMs 2 h 202.7 30 min")
     assert rows(page, "repeaters") == []
 
 

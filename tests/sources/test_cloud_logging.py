@@ -77,7 +77,7 @@ def test_a_fault_repeats_only_its_page(logs, fault):
 def test_the_quota_is_waited_for_well_past_its_minute(logs, slept, caplog):
     logs.fail(QUOTA)
 
-    with pytest.raises(InputError, match="quota of 60 reads a minute"):
+    with pytest.raises(InputError, match="quota of the credentials' own project"):
         read()
     assert sum(slept) > 120
     assert "trying again in 32 s" in caplog.text

@@ -14,10 +14,13 @@ class SimulatedClock(Clock):
 
     def __init__(self, start):
         self.start_time, self.elapsed = start, 0.0
+        self._now = 0.0, start
         self._main, self._order, self._due = getcurrent(), itertools.count(), []
 
     def now(self):
-        return self.start_time + timedelta(seconds=self.elapsed)
+        if self._now[0] != self.elapsed:
+            self._now = self.elapsed, self.start_time + timedelta(seconds=self.elapsed)
+        return self._now[1]
 
     def monotonic(self):
         return self.elapsed

@@ -46,7 +46,8 @@ class LoggingServer(JsonServer):
         if unknown := named - self.projects - set(map(_project, self.entries)):
             return google_error(404, f"Project does not exist: projects/{min(unknown)}")
         if "pageToken" not in query:
-            self._searches.append(self._search(named, query["filter"]))
+            found = self._search(named, query["filter"])
+            self._searches.append(found[::-1] if query.get("orderBy", "").endswith("desc") else found)
         search, start, empties = map(int, query.get("pageToken", f"{len(self._searches) - 1}/0/0").split("/"))
         if empties < self.empty_pages:
             return 200, {"nextPageToken": f"{search}/{start}/{empties + 1}"}

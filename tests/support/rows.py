@@ -73,7 +73,7 @@ def incident(minute, name, down=None, **columns):
 
 
 def alert(minute, alert_id, names, revision=1, **columns):
-    title = f"WARNING  {names[0]} is down" if names else "CRITICAL  hostwatch cannot read its source"
+    title = f"WARNING  {names[0]} is down" if names else "CRITICAL  hostwatch is blind: it cannot read shop"
     return {
         "alert_id": alert_id,
         "revision": revision,

@@ -77,7 +77,7 @@ class Watching(contextlib.ExitStack):
                 process.kill()
         assert "Traceback" not in self.log, self.log
 
-    def wait_for(self, condition, seconds=90):
+    def wait_for(self, condition, seconds=45):
         def check():
             assert self.process.poll() is None, self.log
             return condition()

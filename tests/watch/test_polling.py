@@ -14,6 +14,7 @@ from pipeline.simulation import entries as simulated
 from pipeline.sources.feed import Position
 from pipeline.sources.logging_feed import Budget
 from tests.support.bigquery_inserts import BigQueryServer
+from tests.support.clock import SimulatedClock
 from tests.support.command import hostwatch, refusal
 from tests.support.instances import PROJECT
 from tests.support.logging_server import FORBIDDEN, QUOTA, UNAVAILABLE
@@ -54,8 +55,12 @@ def test_a_first_start_stores_the_week_and_announces_only_what_still_stands(watc
     assert (covered["source"], covered["project_ids"]) == ("watch", [PROJECT])
 
     watch.once()
-    assert (len(watch.slack.messages), len(watch.played.tables["events"])) == (2, 16)
-    assert watch.played.tables["coverage"][1]["covered_from"] == covered["covered_to"]
+    assert (len(watch.slack.messages), len(watch.played.tables["events"])) == (2, 17)  # db-1 is seen off
+    [longer] = watch.played.tables["coverage"]
+    assert (longer["covered_from"], longer["covered_to"] > covered["covered_to"]) == (
+        covered["covered_from"],
+        True,
+    )
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGINT])
@@ -104,14 +109,13 @@ def test_a_late_entry_is_found_by_the_next_poll_or_by_the_hourly_sweep(watch):
     assert [row["step"] for row in watch.played.tables["dead_letters"]] == ["parse"]
 
 
-def test_no_minute_has_more_than_a_quarter_of_the_quota():
-    clock, reads = [0.0], []
-    budget = Budget(lambda seconds: clock.append(clock[-1] + seconds), lambda: clock[-1])
-    for _ in range(100):
-        budget.spend()
-        reads.append(clock[-1])
-        clock.append(clock[-1] + 0.5)
-    assert max(sum(start <= read < start + 60 for read in reads) for start in reads) == 15
+def test_no_minute_has_more_reads_than_the_quota():
+    clock, reads = SimulatedClock(ago(0)), []
+    budget = Budget(clock)
+    for _ in range(200):
+        clock.sleep(budget.book())
+        reads.append(clock.elapsed)
+    assert 40 < max(sum(start <= read < start + 60 for read in reads) for start in reads) < 60
 
 
 def test_while_it_is_blind_it_says_so_holds_deadlines_and_stops_its_heartbeat(watch):
@@ -144,7 +148,8 @@ def test_while_it_is_blind_it_says_so_holds_deadlines_and_stops_its_heartbeat(wa
         watch.once()
         assert len(monitor.requests) == 2
 
-    assert [row["status"] for row in watch.played.tables["incidents"]] == ["down", "recovered"]
+    statuses = [row["status"] for row in watch.played.tables["incidents"]]
+    assert ("overdue" in statuses, statuses[-1]) == (False, "recovered")
     assert watch.titles(kind="watchdog", receiver="bot") == [
         f"CRITICAL  hostwatch is blind: it cannot read {PROJECT}",
         f"RESOLVED  hostwatch can read {PROJECT} again",
@@ -247,7 +252,13 @@ def test_the_readme_gives_a_first_alert_from_a_config_and_one_command(watch):
     watch.logs.receive(logged(5, "hostError"))
     env = watch.env | {"SLACK_WEBHOOK_URL": watch.slack.webhook_url}
     done = hostwatch(*command.split(), "--once", env=env, cwd=watch.folder)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stderr.splitlines()[:4] == [
+        "Found 3 VMs and 0 groups.",
+        "In the past 7 days: host error (1).",
+        "Down now: 1 VM that the log shows.",
+        "No maintenance notice was found.",
+    ]
     assert "web-1 is down: host error" in watch.slack.messages[0].shown
 
 

@@ -169,12 +169,12 @@ def test_rows_that_a_kill_cut_short_are_completed_and_not_repeated(tmp_path, wri
 
 def test_a_round_writes_only_what_it_changed(tmp_path):
     stage = Stage(OpenIncidents(), None)
-    memory, record = stage.driver("").memory, OpenIncident("p", "z", "g", Status.DOWN)
+    record = OpenIncident("p", "z", "g", Status.DOWN)
     with closing(State(tmp_path)) as state:
         for names in (range(1000), [7]):
             before = state._db.total_changes
             for name in names:
-                memory.put(str(name), record, ago(0))
+                stage.driver("").memory.put(str(name), record, ago(0))
             with state.transaction():
                 state.save_changes([stage])
             assert state._db.total_changes - before == len(names)

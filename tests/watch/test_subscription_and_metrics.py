@@ -8,7 +8,8 @@ from datetime import timedelta
 import requests
 from google.cloud import pubsub_v1
 
-from pipeline.core.alerts.watchdog import SourceState, SourceStates, Watchdog
+from pipeline.clock import SourceClock
+from pipeline.core.alerts.watchdog import Checkup, Problem, Trouble, Watchdog
 from pipeline.core.config.schema import Timing
 from pipeline.embedded.stage import Round, Stage
 from pipeline.sources import subscription_feed
@@ -32,7 +33,7 @@ def test_it_is_not_read_to_its_end_while_old_messages_come_and_a_deletion_is_a_f
     topic, readings = watch.subscribe(), []
     for name, value in (("_PROBE_SECONDS", 0.1), ("_QUIET_SECONDS", 1), ("_OLD", timedelta())):
         monkeypatch.setattr(subscription_feed, name, value)
-    feed = SubscriptionFeed(watch.source[1], emulated=True)
+    feed = SubscriptionFeed(watch.source[1], SourceClock(), emulated=True)
     topic.publish([logged(0, "stop")])
     feed.start({}, lambda reading: (readings.append(reading), reading.acknowledge and reading.acknowledge()))
     try:
@@ -44,7 +45,7 @@ def test_it_is_not_read_to_its_end_while_old_messages_come_and_a_deletion_is_a_f
 
         with pubsub_v1.SubscriberClient() as client:
             client.delete_subscription(subscription=watch.source[1])
-        assert "does not exist" in wait_until(lambda: readings[-1].fault)
+        assert "does not exist" in wait_until(lambda: readings[-1].error)
     finally:
         feed.close()
 
@@ -53,16 +54,19 @@ def test_the_watchdog_fires_for_a_backlog_and_again_for_a_further_source():
     stage = Stage(Watchdog(Timing()), None)
 
     def check(second, **unread_since):
-        states = (SourceState(name, at(since), has_read=True) for name, since in unread_since.items())
-        alerts = stage.run([SourceStates(tuple(states))], Round(at(second), at(second)))
-        return [([each.name for each in alert.sources], alert.over, alert.alarms) for alert in alerts]
+        unread = tuple(Problem(name, at(since)) for name, since in unread_since.items() if since < second)
+        alerts = stage.run(
+            [Checkup(Trouble.SOURCE, unread, tuple(unread_since))], Round(at(second), at(second))
+        )
+        return [([each.name for each in alert.problems], alert.over, alert.alarms) for alert in alerts]
 
     assert check(299, a=0, b=100) == []
     assert check(300, a=0, b=100) == [(["a"], False, 1)]
     assert check(301, a=0, b=100) == []
-    assert check(400, a=0, b=100) == [(["a", "b"], False, 2)]
-    assert check(500, a=500, b=100) == [(["b"], False, 2)]
-    assert check(600, a=600) == [([], True, 2)]  # b is no longer watched, which is not "readable again"
+    assert check(400, a=0, b=100) == [(["a", "b"], False, 1)]  # one outage, and one page
+    assert check(500, a=500, b=100) == [(["b"], False, 1)]
+    assert check(2000, a=1000, b=100) == [(["a", "b"], False, 2)]
+    assert check(2100, a=2100) == [(["a"], True, 2)]  # b is no longer watched, which is not "readable again"
 
 
 def test_metrics_pass_promtool_outlast_a_restart_and_nothing_else_is_served(watch):

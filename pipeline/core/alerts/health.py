@@ -5,7 +5,7 @@ A member is unavailable if it has an open incident, or `rules.availability` says
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import Any
 
@@ -18,10 +18,11 @@ from pipeline.core.model.policy import Group, Policy
 from pipeline.core.model.record import Record
 from pipeline.core.rules.availability import MemberState, as_of
 from pipeline.core.rules.groups import STAYS_A_MEMBER, group_id, label_of_group
-from pipeline.core.state.machine import BACKSTOP, INSTANT, Question, Steps
+from pipeline.core.state.machine import BACKSTOP, Question, Steps
 from pipeline.core.state.memory import Memory
 
 MAX_TO_NAME = 30  # with more unavailable they are only counted, so that a large storm stays fast
+_A_MOMENT = timedelta(seconds=1)
 _MAX_NAMES, _MAX_LEFT = 10, 3
 _ABSENT, _UNSURE = "absent", "unsure"  # the parents of a `MemberState`
 
@@ -237,5 +238,5 @@ def report(memory: Memory, member: Member | None, now: datetime, *, critical: bo
     if row != last:
         row = replace(row, updated_at=now, revision=next_revision(row.revision, now))
         # The last row is kept for a moment, so that one of the same instant gets a higher revision.
-        memory.put("", row, now + (BACKSTOP if at_risk else INSTANT))
+        memory.put("", row, now + (BACKSTOP if at_risk else _A_MOMENT))
         yield row

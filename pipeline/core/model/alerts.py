@@ -114,7 +114,8 @@ class Alert(Record, frozen=True):
 
     def is_good_news(self, members: Sequence[Member]) -> bool:
         """Whether an ending may be called RESOLVED, and shown in green."""
-        return all(each.incident and each.incident.is_back and not each.lost_data for each in members)
+        incidents = (each.incident for each in members)
+        return all(each and each.is_back and not each.may_have_lost_data for each in incidents)
 
     def ended_at(self, member: Member) -> datetime | None:
         return member.incident.ended_at if member.incident else None

@@ -99,6 +99,12 @@ class Incident(Record, frozen=True, tag="incident"):
         return self.policy.physical_host if self.policy and self.cause is Kind.HOST_ERROR else None
 
     @property
+    def may_have_lost_data(self) -> bool:
+        """Also if it was first seen back after Google would have given up on its Local SSDs."""
+        late = self.ssd_recovery_until and self.ended_at and self.ended_at >= self.ssd_recovery_until
+        return self.local_ssd is LocalSsd.LOST or bool(self.local_ssd is LocalSsd.AT_RISK and late)
+
+    @property
     def is_back(self) -> bool:
         return self.status is Status.RECOVERED or self.started_again_at is not None
 

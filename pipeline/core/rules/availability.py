@@ -96,7 +96,7 @@ def after_incident(state: MemberState | None, incident: Incident) -> MemberState
     if not at or reason is EndReason.MERGED:
         return state
     # A stop during the recovery of Local SSDs works only by discarding them.
-    wiped = incident.local_ssd is LocalSsd.LOST or bool(incident.local_ssd and reason is EndReason.STOPPED)
+    wiped = incident.may_have_lost_data or bool(incident.local_ssd and reason is EndReason.STOPPED)
     member = replace(incident_member(incident, _CRITICAL), over=False)
     absence = Absence(replace(member, cause=Kind.STOPPED), at + STAYS_A_MEMBER, True, wiped)
     if reason is EndReason.STOPPED and not incident.started_again_at:

@@ -77,6 +77,10 @@ def shard_listings(listing: Listing, policy_of: Callable[[ListedVm], Policy]) ->
 
 
 def compare(memory: Memory, listing: ShardListing, rules: Rules, now: datetime) -> Iterator[Difference]:
+    if not (
+        listing.policies or memory.count(VmHistory, listing.project) or memory.count(Suspect, listing.project)
+    ):
+        return
     names = {
         path.rpartition("/")[2]
         for kind in (VmHistory, Suspect)

@@ -21,6 +21,14 @@ class Health(NamedTuple):
     problems: tuple[str, ...]  # in sentences
 
 
+ALL_WELL = Health([], "", ())
+
+
+def is_all_well(source: Checkup, fleet: Fleet, delivery: DeliveryHealth, skew: timedelta | None) -> bool:
+    """As it is in nearly every round."""
+    return not (source.problems or any(delivery) or fleet.unreadable() or _is_wrong(skew))
+
+
 def health_of(
     source: Checkup,
     fleet: Fleet,
@@ -52,8 +60,12 @@ def health_of(
     return Health(checkups, unread or delivery.blocked, tuple(map(one_line, problems)))
 
 
+def _is_wrong(skew: timedelta | None) -> bool:
+    return skew is not None and abs(skew) >= _MAX_SKEW
+
+
 def _wrong_clock(skew: timedelta | None, now: datetime) -> tuple[Problem, ...]:
-    if skew is None or abs(skew) < _MAX_SKEW:
+    if not (skew and _is_wrong(skew)):
         return ()
     # In whole tens of seconds, so that the text does not change with each reply.
     by, way = (

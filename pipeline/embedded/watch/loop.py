@@ -33,7 +33,7 @@ from pipeline.core.track.open_incidents import OpenIncident, OpenIncidents
 from pipeline.core.track.tracker import GapStart
 from pipeline.embedded.flow import Flow
 from pipeline.embedded.stage import Round, Stage
-from pipeline.embedded.watch.checkups import Health, health_of
+from pipeline.embedded.watch.checkups import ALL_WELL, Health, health_of, is_all_well
 from pipeline.embedded.watch.heartbeat import HeartbeatSender
 from pipeline.embedded.watch.lost_state import find_lost_state
 from pipeline.embedded.watch.metrics import Metrics
@@ -109,10 +109,6 @@ class Watch:
         self._feed.start(dict(self.progress.positions), self._take)
         while not self._stopping:
             readings = self._wait()
-            # On the very first start, exit if every source denies access: someone is there to fix it.
-            if self.progress.all_refuse_a_first_start:
-                name, error = next(iter(self.progress.errors.items()))
-                raise InputError(f"cannot read {name}: {error}")
             self.round(readings, wake=self._is_ready(self.progress.all_have_answered))
             after_round()
         self._finish(_STOP_SECONDS)
@@ -175,6 +171,8 @@ class Watch:
         # A project's first reading is its whole past week, so nothing need wait for more of that.
         caught_up = caught_up or any(each.history_since for each in readings)
         round, found, self._found = Round(now if wake else _NEVER, now, caught_up), self._found, []
+        if not (inputs or found or caught_up or ((due := self._flow.next_wake()) and due <= round.until)):
+            return []
         if found:
             found += self._flow.send(found, round)
         return found + self._flow.run(inputs, round, self._is_news)
@@ -210,11 +208,11 @@ class Watch:
             outboxes, flow.backups.memories, config.receivers, now, config.timing.blind_after
         )
         self.metrics.broken_receivers = set(delivery.broken)
-        self.health = health_of(
-            self.progress.checkup(now), self._fleet, delivery, self._clock.skew, config, now
-        )
-        if not (self._watchdog.drivers or any(each.problems for each in self.health.checkups)):
+        source, skew = self.progress.checkup(now), self._clock.skew
+        if not self._watchdog.drivers and is_all_well(source, self._fleet, delivery, skew):
+            self.health = ALL_WELL
             return records
+        self.health = health_of(source, self._fleet, delivery, skew, config, now)
         alerts = self._watchdog.run(self.health.checkups, Round(now, now))
         messages = [
             m for each in alerts if isinstance(each, WatchdogAlert) for m in watchdog_messages(each, config)
@@ -275,6 +273,10 @@ class Watch:
             self._list_at = min(self._list_at, now)
         for reading in readings:
             self.progress.note(reading, now)
+        # On the very first start, exit if every source denies access: someone is there to fix it.
+        if self.progress.all_refuse_a_first_start:
+            name, error = next(iter(self.progress.errors.items()))
+            raise InputError(f"cannot read {name}: {error}")
         return readings
 
     def _take(self, reading: Reading) -> None:

@@ -47,7 +47,8 @@ class Output:
         if tables or not self._has_looked:
             self._has_looked = True
             letters += self._note_lost_rows(tables, now)
-        self._folder.queue(tables)
+        if tables:
+            self._folder.queue(tables)
         if self._uploader:
             self._uploader.queue(tables | steps.make_rows(coverage, now))
         self._coverage, self._has_rows = coverage, bool(tables)

@@ -123,11 +123,13 @@ class Progress:
         return dict(self.positions) if everything else {name: self.positions[name] for name in names}
 
     def _note_error(self, reading: Reading) -> None:
-        if changed := [name for name in reading.sources if self.errors.get(name) != reading.error]:
-            log.warning("Cannot read %s: %s", first_few(changed, 3), reading.error)
+        changed = [name for name in reading.sources if self.errors.get(name) != reading.error]
         self.errors |= dict.fromkeys(reading.sources, reading.error)
         if reading.needs_person:
             self._denied.update(reading.sources)
+        # A first start that all refuse ends with this error anyway.
+        if changed and not self.all_refuse_a_first_start:
+            log.warning("Cannot read %s: %s", first_few(changed, 3), reading.error)
 
     def _note_success(self, reading: Reading) -> None:
         self._read.update(reading.sources)

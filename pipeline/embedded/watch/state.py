@@ -101,6 +101,8 @@ class State:
                         )
 
     def save_positions(self, positions: dict[str, Position]) -> None:
+        if not positions:
+            return
         packed = [(source, msgspec.msgpack.encode(position)) for source, position in positions.items()]
         self._db.executemany("REPLACE INTO positions VALUES (?, ?)", packed)
 

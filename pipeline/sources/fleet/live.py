@@ -203,7 +203,8 @@ class LiveFleet:
 
     def _watched(self) -> list[_Project]:
         with self._lock:
-            return [each for each in (*self._named.values(), *self._others.values()) if each.watched]
+            others = (each for each in self._others.values() if each.watched) if self._others else ()
+            return [*self._named.values(), *others]
 
     # The get.
 

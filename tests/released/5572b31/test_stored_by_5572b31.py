@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.core.alerts.watchdog import SourceState, SourceStates, Watchdog
+from pipeline.core.alerts.watchdog import Checkup, Trouble, Watchdog
 from pipeline.core.deliver.records import Attempt, Attempted
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.messages import AlertKind
@@ -119,7 +119,7 @@ def test_state_sqlite_opens_whole_and_its_alerts_are_resolved_under_their_ids(tm
     assert kinds == 40  # every type of record that the release wrote
     assert sum(len(each.memory.cells) for stage in stages for each in stage.drivers.values()) == records
     assert positions["shop-prod"].read_up_to == at(0)
-    seeing = SourceStates((SourceState("shop-locked", at(1), has_read=True),))
+    seeing = Checkup(Trouble.SOURCE, (), ("shop-locked",))
     [ended] = watchdog.run([seeing], Round(at(1), at(1)))
     assert (ended.over, LATEST["pager", ended.id]["state"]) == (True, "firing")
     check_that_it_goes_on(live, pager)
