@@ -7,6 +7,7 @@ with ComputeServer([instance("web-1")]) as compute:
 import json
 import re
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -38,6 +39,7 @@ class JsonServer:
     ROOT = "/"
 
     def __init__(self):
+        self.skew = 0  # seconds by which Google's clock is ahead of this machine's
         self.calls = []  # the path of each request, as it came
         self._faults = []
         self._held = None
@@ -68,7 +70,7 @@ class JsonServer:
 
     def __enter__(self):
         self._http = _Http(("127.0.0.1", 0), _Handler)
-        self._http.reply = self._reply
+        self._http.reply, self._http.owner = self._reply, self
         threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
         return self
 
@@ -111,6 +113,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(data)
 
     do_POST = do_GET
+
+    def date_time_string(self, timestamp=None):
+        return super().date_time_string(time.time() + self.server.owner.skew)
 
     def log_message(self, *_):
         pass

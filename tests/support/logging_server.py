@@ -6,7 +6,7 @@ with LoggingServer(entries) as logs:
 
 import operator
 import re
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from tests.support.compute_server import JsonServer, google_error
 
@@ -29,11 +29,13 @@ class LoggingServer(JsonServer):
         self.empty_pages = empty_pages  # before each page that has entries
         self.projects = set(projects)
         self.forbidden = set()  # a call that names one of these projects is refused whole
+        self.skips_forbidden = False  # unless it names only such projects, it leaves them out with no error
+        self.routed = {}  # the project to whose log each other project's entries are routed
         self.queries = []
         self._searches = []
 
     def receive(self, *entries):
-        now = datetime.now(UTC).isoformat()
+        now = (datetime.now(UTC) + timedelta(seconds=self.skew)).isoformat()
         self.entries += [entry | {"receiveTimestamp": now} for entry in entries]
 
     def answer(self, path, _, query):
@@ -41,6 +43,8 @@ class LoggingServer(JsonServer):
         if path != "/v2/entries:list" or query.get("pageSize", 50) > 1000:
             return google_error(400, "Request contains an invalid argument.")
         named = {parent.removeprefix("projects/") for parent in query["resourceNames"]}
+        if self.skips_forbidden and named - self.forbidden:
+            named -= self.forbidden
         if named & self.forbidden:
             return FORBIDDEN
         if unknown := named - self.projects - set(map(_project, self.entries)):
@@ -57,7 +61,7 @@ class LoggingServer(JsonServer):
 
     def _search(self, projects, log_filter):
         found, bounds = (
-            [each for each in self.entries if _project(each) in projects],
+            [each for each in self.entries if self.routed.get(_project(each), _project(each)) in projects],
             BOUND.findall(log_filter),
         )
         assert any(bound[:2] == ("timestamp", ">=") for bound in bounds), "only `timestamp` is indexed"

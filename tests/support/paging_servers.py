@@ -59,6 +59,11 @@ class PagerDutyServer(HttpServer):
     def story(self):
         return [(page.severity, "open" if page.open else "resolved") for page in self.pages]
 
+    @property
+    def open(self):
+        """The latest title of each open page."""
+        return [page.triggers[-1]["payload"]["summary"] for page in self.pages if page.open]
+
     def answer(self, request):
         if request.path != "/v2/enqueue":
             return Reply(404, "Not found")
@@ -135,7 +140,7 @@ class ChatServer(HttpServer):
 class Alertmanager:
     """Debian's, on loopback and with clustering off. It passes alerts on to `webhook`, if given."""
 
-    def __init__(self, folder, webhook=None):
+    def __init__(self, folder, webhook=None, *, default_timing=False):
         if not shutil.which("prometheus-alertmanager"):
             missing("needs Alertmanager: apt-get install prometheus-alertmanager")
         self._folder, self._port = folder, free_port()
@@ -148,6 +153,8 @@ class Alertmanager:
                 {"name": "team", "webhook_configs": [{"url": webhook}] if webhook else []},
             ],
         }
+        if default_timing:
+            config["route"] = {"receiver": "team"}
         (folder / "alertmanager.yml").write_text(json.dumps(config))
 
     def __enter__(self):

@@ -1,6 +1,6 @@
-"""Plays entries through a host, so that a test reads as a timeline.
+"""Plays entries through a runner, so that a test reads as a timeline.
 
-`replay` and `live` run the embedded host, on the input's clock and on a scripted wall clock. `stream` runs
+`replay` and `live` run the embedded flow, on the input's clock and on a scripted wall clock. `stream` runs
 the Beam graph, and is a thousand times slower. tests/job/test_both_runners.py holds them to the same rows.
 """
 
@@ -9,14 +9,17 @@ import tempfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from pipeline import steps
 from pipeline.core.config.reader import parse_config
 from pipeline.core.model.events import Event, Vm
+from pipeline.core.model.fleet import ListedVm, Listing
 from pipeline.core.model.messages import Delivery
-from pipeline.core.state.machine import INSTANT
+from pipeline.core.model.provider import ProviderEvent
+from pipeline.core.state.machine import INSTANT, ReadUpTo
 from pipeline.embedded.flow import Flow
 from pipeline.embedded.replay import Replay
 from pipeline.embedded.stage import Round
@@ -86,6 +89,32 @@ class Arrival:
 
 
 @dataclass
+class Listed:
+    """A listing of the fleet, which reaches a live runner at `time`."""
+
+    time: float
+    resources: list
+    complete: bool = True
+    asked: float | None = None
+
+    @property
+    def entry(self):
+        return self
+
+    @property
+    def listing(self):
+        listed = (
+            ListedVm(
+                each.vm, replace(each.policy, physical_host=each.physical_host), each.as_status(retired=False)
+            )
+            for each in fleet_of(self.resources).instances
+        )
+        return Listing(
+            PROJECT, at(self.time if self.asked is None else self.asked), tuple(listed), self.complete
+        )
+
+
+@dataclass
 class Played:
     tables: dict = field(default_factory=lambda: defaultdict(list))
     counters: Counter = field(default_factory=Counter)
@@ -140,16 +169,25 @@ class SeenFleet(Inventory):
     """An inventory that can also be looked at, as the Compute API can."""
 
     sighting = None
+    shown = ()  # listings
+    hosts = {}  # noqa: RUF012 - by the VM's name
 
     def status_of(self, vm):
         return self.sighting
 
+    def listings(self):
+        return self.shown
 
-def fleet_of(resources, sighting=None):
+    def host_left(self, vm, time):
+        return self.hosts.get(vm.name)
+
+
+def fleet_of(resources, sighting=None, *, shows_hosts=False):
     instances = [parse_instance(each) for each in resources if each["kind"] == "compute#instance"]
     groups = [parse_group(each) for each in resources if each["kind"] != "compute#instance"]
     fleet = SeenFleet(instances, groups)
     fleet.sighting = sighting
+    fleet.hosts = {each.vm.name: each.physical_host for each in instances} if shows_hosts else {}
     return fleet
 
 
@@ -159,7 +197,8 @@ def as_bytes(entry):
 
 def in_arrival_order(entries):
     timed = [
-        each if isinstance(each, Arrival) else Arrival(seconds(each["timestamp"]), each) for each in entries
+        each if isinstance(each, Arrival | Listed) else Arrival(seconds(each["timestamp"]), each)
+        for each in entries
     ]
     return sorted(timed, key=lambda each: each.time)
 
@@ -169,21 +208,31 @@ def settings_of(config):
 
 
 class LiveFlow:
-    """The embedded host, on a wall clock that the test moves. Each record wakes exactly on time."""
+    """The embedded flow, on a wall clock that the test moves. Each record wakes exactly on time."""
 
     def __init__(self, resources=(), config="", sighting=None, success=Delivery.DRY_RUN):
         self.settings, self.fleet = (
             SettingsWatcher(settings_of(config), reload=False),
-            fleet_of(resources, sighting),
+            fleet_of(resources, sighting, shows_hosts=True),
         )
         self.rules, self.played = self.settings.current.config.rules, Played()
-        ask = partial(steps.ask_fleet, self.fleet, self.rules)
-        self.flow = Flow(self.rules, self.settings, ask=ask, send=DryRun().answer, success=success)
+        self.flow = Flow(self.rules, self.settings, ask=self._ask, send=DryRun().answer, success=success)
+        self.reads_up_to, self.now = False, T
+
+    def _ask(self, question):
+        """With `reads_up_to` it answers as `watch` does, and otherwise as the job does."""
+        if isinstance(question, ReadUpTo) and self.reads_up_to:
+            return self.now
+        return steps.ask_fleet(self.fleet, self.rules, question)
 
     def gets(self, time, entry):
         self.until(at(time) - INSTANT)
+        if isinstance(entry, Listed):
+            self.fleet.shown = [entry.listing]
+            self._run(steps.new_listings(self.fleet, self.rules, {}), Round(at(time) - INSTANT, at(time)))
+            return
         parsed = steps.parse_entry(as_bytes(entry), "test", at(time))
-        if isinstance(parsed, Event):
+        if isinstance(parsed, Event | ProviderEvent):
             self._run(steps.add_policy([parsed], self.fleet, self.rules), Round(at(time) - INSTANT, at(time)))
         else:
             self.played.keep([parsed])
@@ -199,12 +248,14 @@ class LiveFlow:
         return self.played
 
     def _run(self, events, round):
+        self.now = round.now
         self.played.keep(self.flow.run(events, round))
         self.flow.forget_changes()
 
 
 def live(entries, resources=(), *, until, config="", sighting=None):
     flow = LiveFlow(resources, config, sighting)
+    flow.reads_up_to = True
     for arrival in in_arrival_order(entries):
         flow.gets(arrival.time, arrival.entry)
     return flow.until(at(until)).checked()
@@ -225,7 +276,13 @@ def stream(entries, resources=(), *, until, config="", sighting=None, drained=Fa
 
     arrivals = [(at(each.time), as_bytes(each.entry)) for each in in_arrival_order(entries)]
     with tempfile.TemporaryDirectory() as scratch:
-        play(arrivals, at(until), fleet_of(resources, sighting), settings_of(config), Path(scratch))
+        play(
+            arrivals,
+            at(until),
+            fleet_of(resources, sighting, shows_hosts=True),
+            settings_of(config),
+            Path(scratch),
+        )
         tables = {table: list(folder.read(Path(scratch), table)) for table in TABLES}
     if not drained:
         tables["incidents"] = [row for row in tables["incidents"] if seconds(row["updated_at"]) <= until]

@@ -13,6 +13,8 @@ from tests.support.compute_server import ComputeServer
 from tests.support.emulator import wait_until
 from tests.support.instances import PROJECT
 from tests.support.logging_server import LoggingServer
+from tests.support.paging_servers import PagerDutyServer
+from tests.support.questions import ask_json
 from tests.support.slack_server import SlackServer
 from tests.support.stream_closer import closing_dead_streams
 from tests.support.timeline import real, vm
@@ -41,6 +43,19 @@ class Watching(contextlib.ExitStack):
         bot = f'{{slack: {{token: "env:SLACK_TOKEN", channel: "#ops", api_url: "{self.slack.api_url}"}}}}'
         (self.folder / "next.yaml").write_text(f"receivers: {{bot: {bot}, {receivers}}}\n{more}")
         (self.folder / "next.yaml").replace(self.folder / "config.yaml")
+
+    def add_pager(self, more="", name="pager", fields=""):
+        """With no routes, it gets what is critical."""
+        if not hasattr(self, "pager"):
+            self.pager = self.enter_context(PagerDutyServer())
+            self.env["PD_KEY"] = self.pager.routing_key
+        section = f'pagerduty: {{routing_key: "env:PD_KEY", api_url: "{self.pager.api_url}"}}'
+        self.configure(more, receivers=f"{name}: {{{section}, {fields}}}")
+        return self.pager
+
+    @property
+    def status(self):
+        return ask_json("status", "--from", self.out)
 
     def subscribe(self):
         """Makes a subscription on the emulator its source, and gives the topic."""
@@ -77,7 +92,7 @@ class Watching(contextlib.ExitStack):
                 process.kill()
         assert "Traceback" not in self.log, self.log
 
-    def wait_for(self, condition, seconds=45):
+    def wait_for(self, condition, seconds=20):
         def check():
             assert self.process.poll() is None, self.log
             return condition()

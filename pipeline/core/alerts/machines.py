@@ -68,6 +68,8 @@ class AlertMachine(Machine):
                 yield from handler.wake(memory, name, record, now)
 
     def caught_up(self, memory: Memory, now: datetime) -> Steps:
+        if check := memory.get(RouteCheck):  # a start may have brought a new config
+            yield from self._check_routes(memory, check, now)
         for handler in self._handlers:
             yield from handler.caught_up(memory, now)
 

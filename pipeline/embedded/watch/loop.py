@@ -107,9 +107,18 @@ class Watch:
     def run(self, after_round: Callable[[], None] = lambda: None) -> None:
         """Until `stop`."""
         self._feed.start(dict(self.progress.positions), self._take)
+        ready = False
         while not self._stopping:
             readings = self._wait()
-            self.round(readings, wake=self._is_ready(self.progress.all_have_answered))
+            was_ready, ready = ready, self._is_ready(self.progress.all_have_answered)
+            self.round(
+                readings,
+                wake=ready,
+                caught_up=ready
+                and not was_ready
+                and self._feed.is_archive
+                and self.progress.all_have_answered,
+            )
             after_round()
         self._finish(_STOP_SECONDS)
 
