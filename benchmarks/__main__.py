@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import tests.conftest  # noqa: F401 - keeps this process, and those that it starts, on loopback
-from benchmarks import fleets, growth, live, replay, state
+from benchmarks import fleets, growth, live, replay, scale, state
 
 BENCHMARKS = {
     "replay": replay.measure,
@@ -16,6 +16,8 @@ BENCHMARKS = {
     "latency": live.latency,
     "storm": live.storm,
     "idle": live.idle,
+    "listing": scale.listing,
+    "status": scale.status,
     "fleets": fleets.measure,
     "state": state.measure,
 }

@@ -1,18 +1,15 @@
-"""A generated month for each of three fleets: how many messages its people get, and which are critical."""
+"""A generated month for each of three fleets: how many messages its people get, and which page."""
 
-import json
 import random
-import subprocess
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from pipeline.core.model.events import Vm
 from pipeline.simulation.entries import repair
-from tests.support.command import HOSTWATCH, tables_in
 from tests.support.instances import gke_node, instance, managed_group, slurm_node
-from tests.support.timeline import DAY, HOUR, MINUTE, at, completion, log, notice, real, vm
+from tests.support.timeline import DAY, HOUR, MINUTE, Played, at, completion, log, notice, real, replay, vm
 
 Json = dict[str, Any]
 Month = tuple[list[Json], list[Json], str]  # the inventory, the entries and the config
@@ -22,30 +19,68 @@ ZONES = [f"us-central1-{letter}" for letter in "abc"]
 SPOT = {"provisioningModel": "SPOT", "automaticRestart": False, "onHostMaintenance": "TERMINATE"}
 
 
-def measure(scratch: Path) -> Iterator[str]:
-    for make in (databases, gpus, web):
-        inventory, entries, config = make(random.Random(1))
-        folder = scratch / make.__name__
-        folder.mkdir()
-        (folder / "vms.json").write_text(json.dumps(inventory))
-        (folder / "log.json").write_text(json.dumps(entries))
-        (folder / "config.yaml").write_text(config)
-        command = [
-            HOSTWATCH,
-            "replay",
-            "log.json",
-            "--inventory=vms.json",
-            "--config=config.yaml",
-            "--out=out",
-        ]
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+_GPU_RULE = "groups: [{by: 'slurm:nodeset', critical_at: 5%, count_planned: false}]"
+RECEIVERS = """
+receivers:
+  pager: {pagerduty: {routing_key: "env:PD_KEY"}, backup: chat}
+  chat: {slack: {webhook_url: "env:SLACK_WEBHOOK_URL"}}
+"""
 
-        messages = tables_in(folder / "out").messages()
+
+def measure(_: Path) -> Iterator[str]:
+    for make in (databases, gpus, web):
+        played = month_of(make)
+        messages = played.messages(receiver="chat")
         kinds = ", ".join(f"{n} {kind}" for kind, n in Counter(row["kind"] for row in messages).most_common())
-        critical = [row for row in messages if row["title"].startswith("CRITICAL")]
-        alerts = len({row["alert_id"] for row in critical})
-        yield f"{make.__name__}: {len(entries):,} entries, {len(messages)} messages ({kinds})"
-        yield f"  {len(critical)} critical messages, of {alerts} alerts"
+        yield f"{make.__name__}: {len(played.tables['events']):,} events, {len(messages)} messages ({kinds})"
+        for row in played.messages(receiver="pager"):
+            if row["state"] == "firing" or "data lost" in row["title"]:
+                yield f"  to the pager: {row['title']}"
+
+
+def month_of(make: Callable[[random.Random], Month]) -> Played:
+    """With the README's pager config, and all the comings and goings that are nobody's emergency."""
+    inventory, entries, config = make(random.Random(1))
+    more_vms, more_entries = _routine(random.Random(2))
+    return replay(entries + more_entries, inventory + more_vms, until=MONTH + DAY, config=RECEIVERS + config)
+
+
+def _routine(rng: random.Random) -> tuple[list[Json], list[Json]]:
+    """A test ring that is stopped each night, a MIG that scales with the day, and Spot workers that churn."""
+    staging, workers = _spread("staging", 3), [vm(f"spot-{n}") for n in range(6)]
+    scaled = [vm(f"api-{n}") for n in range(6)]
+    inventory = [
+        *(instance(each.name, zone=each.zone, labels={"ring": "staging"}) for each in staging),
+        managed_group("api", size=6),
+        managed_group("spot", size=6),
+        *(instance(each.name, group="api") for each in scaled),
+        *(instance(each.name, group="spot", scheduling=SPOT) for each in workers),
+    ]
+    entries = []
+    for day in (each * DAY for each in range(30)):
+        entries += [
+            log(day + hour * HOUR, verb, each)
+            for each in staging
+            for hour, verb in ((1, "stop"), (9, "start"))
+        ]
+        entries += [
+            log(day + hour * HOUR, verb, each)
+            for each in scaled[2:]
+            for hour, verb in ((2, "delete"), (10, "insert"))
+        ]
+        if day % (10 * DAY) == 0:
+            for each in workers:
+                entries += _preempted(each, "spot", day + 14 * HOUR + rng.uniform(0, 300))
+    return inventory, entries
+
+
+def _preempted(who: Vm, mig: str, time: float) -> list[Json]:
+    reason = "instance should be RUNNING, but is STOPPING"
+    return [
+        log(time, "preempted", who),
+        real(repair(who, at(time + 20), mig, reason)),
+        log(time + 90, "insert", who),
+    ]
 
 
 def databases(rng: random.Random) -> Month:
@@ -98,7 +133,7 @@ def gpus(rng: random.Random) -> Month:
         entries += _crashed(
             rng.choice(everyone), rng.uniform(0, MONTH), 3 * HOUR if n == 0 else rng.uniform(200, 900)
         )
-    return inventory, entries, "scratch_ssd: [{labels: {slurm_cluster_name: hpc}}]"
+    return inventory, entries, "scratch_ssd: [{labels: {slurm_cluster_name: hpc}}]\n" + _GPU_RULE
 
 
 def web(rng: random.Random) -> Month:
@@ -116,17 +151,12 @@ def web(rng: random.Random) -> Month:
     for day in range(30):  # Spot capacity runs short most afternoons
         for _ in range(rng.randint(0, 6)):
             each, time = rng.choice(workers), day * DAY + 12 * HOUR + rng.uniform(0, 2 * HOUR)
-            reason = "instance should be RUNNING, but is STOPPING"
-            entries += [
-                log(time, "preempted", each),
-                real(repair(each, at(time + 20), "workers", reason)),
-                log(time + 90, "insert", each),
-            ]
+            entries += _preempted(each, "workers", time)
     for day in (4, 19):
         entries += [log(day * DAY, "preempted", "reports"), log(day * DAY + 5 * HOUR, "start", "reports")]
     entries += [real(repair(servers[2], at(9 * DAY + n * 8 * MINUTE), "web")) for n in range(4)]
     entries += [*_crashed(vm("bastion"), 13 * DAY, 150), *_crashed(servers[7], 22 * DAY, 200)]
-    return inventory, entries, ""
+    return inventory, entries, "groups: [{by: 'gce:mig', critical_at: 50%, match: {mig: web}}]"
 
 
 def _spread(role: str, number: int) -> list[Vm]:

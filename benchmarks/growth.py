@@ -37,7 +37,7 @@ def measure(_: Path) -> Iterator[str]:
         yield f"{shape}, {FEW:,} events and then {MANY:,}, the best of {ROUNDS}:"
         for name in rounds[0][0]:
             few, many = (min(each[size][name] for each in rounds) for size in (0, 1))
-            yield f"  {name}: {few:.2f} and {many:.2f}, {many / few:.1f}x (target 12x)"
+            yield f"  {name}: {few:.2f} and {many:.2f}, {many / few:.1f}x"
 
 
 def _mean_costs(entries: list[dict[str, Any]], apart: int) -> dict[str, float]:

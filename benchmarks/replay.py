@@ -1,12 +1,13 @@
 """A replay with all tables written, beside jq picking the same events out of the same file."""
 
-import os
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,13 +34,13 @@ def measure(scratch: Path) -> Iterator[str]:
         events = _write(workload.entries(ENTRIES, VMS, 30 * ENTRIES / 1e6, verbs), lines, array)
         if array not in exports:
             subprocess.run(["shuf", f"--random-source={array}", f"--output={lines}", lines], check=True)
-        baseline, _ = _timed(["jq", "-r", JQ, str(lines)])
+        baseline, _ = timed(["jq", "-r", JQ, str(lines)])
         size = lines.stat().st_size >> 20
         yield f"{name}: {ENTRIES:,} entries, {events:,} events, {size} MiB: jq {baseline:.1f} s"
         for export in exports:
             out = scratch / "out"
             command = [HOSTWATCH, "replay", str(export), f"--inventory={inventory}", f"--out={out}"]
-            seconds, peak = _timed(command)
+            seconds, peak = timed(command)
             with (out / "events.jsonl").open("rb") as rows:
                 assert sum(1 for _ in rows) == events
             shutil.rmtree(out)
@@ -52,15 +53,15 @@ def _small(scratch: Path) -> str:
     _write(workload.entries(1000, 200, 30, workload.ALL_EVENTS), lines, scratch / "array.json")
     replay = [HOSTWATCH, "replay", str(lines), f"--inventory={inventory}", f"--out={scratch / 'small'}"]
     commands = (replay, [sys.executable, "-c", "import apache_beam"])
-    ours, beam = (statistics.median(_timed(command)[0] for _ in range(3)) for command in commands)
+    ours, beam = (statistics.median(timed(command)[0] for _ in range(3)) for command in commands)
     return f"1,000 events: {ours:.2f} s; importing Beam {beam:.2f} s; {ours / beam:.2f}x"
 
 
 def report(scratch: Path) -> Iterator[str]:
     lines, out = scratch / "lines.json", scratch / "out"
     _write(workload.entries(100_000, VMS, 30, workload.ALL_EVENTS), lines, scratch / "array.json")
-    _timed([HOSTWATCH, "replay", str(lines), f"--out={out}"])
-    seconds, _ = _timed([HOSTWATCH, "report", f"--from={out}"])
+    timed([HOSTWATCH, "replay", str(lines), f"--out={out}"])
+    seconds, _ = timed([HOSTWATCH, "report", f"--from={out}"])
     yield f"100,000 events: {seconds:.1f} s, {(out / 'report.html').stat().st_size / 1e6:.1f} MB"
 
 
@@ -75,10 +76,16 @@ def _write(entries: Iterator[dict[str, Any]], lines: Path, array: Path) -> int:
     return events
 
 
-def _timed(command: list[str]) -> tuple[float, int]:
-    """Seconds, and peak resident bytes on Linux."""
-    start = time.perf_counter()
+def timed(command: list[str]) -> tuple[float, int]:
+    """Seconds, and the peak resident bytes of the process and its children added up. Linux only."""
+    start, peaks = time.perf_counter(), dict[str, int]()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return time.perf_counter() - start, usage.ru_maxrss * 1024
+        while True:
+            with suppress(OSError):
+                children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+                for pid in (str(process.pid), *children):
+                    if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+                        peaks[pid] = int(peak[1]) * 1024
+            with suppress(subprocess.TimeoutExpired):
+                assert process.wait(0.05) == 0, command
+                return time.perf_counter() - start, sum(peaks.values())

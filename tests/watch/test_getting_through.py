@@ -146,7 +146,8 @@ def test_70_a_quiet_subscription_proves_nothing_until_heartbeats_come_through_th
 
     def unproved():
         return any(
-            "not proved" in line for line in json.loads((watch.out / "watch.json").read_text())["caveats"]
+            "not proved" in line
+            for line in json.loads((watch.out / "watch.json").read_text()).get("caveats", ())
         )
 
     with watch.running():

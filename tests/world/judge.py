@@ -25,7 +25,7 @@ class Judge:
             world.receivers,
             world.process,
         )
-        self.checks = Counter()
+        self.checks, self._covered_at = Counter(), {}
         self._owed_since, self._asked_status, self._well_since = {}, set(), inf
         self.receivers.on_message = self._check_message
 
@@ -34,12 +34,15 @@ class Judge:
         now = self.truth.now
         self._note_what_listings_could_show(now)
         self._owed_since = {name: self._owed_since.get(name, now) for name in self._owed(now)}
-        beating = now - self.receivers.beat_at <= 150
-        steady = beating and now - self.receivers.beating_since >= 4 * MINUTE
+        beating = now - self.receivers.beat_at <= 75
+        steady = beating and now - self.receivers.beating_since >= TEN_MINUTES
         for name, since in self._owed_since.items():
             if now - since >= TEN_MINUTES:
                 self.checks["pages owed"] += 1
-                if steady and not self._is_paged(name, now):
+                # One page may close a moment before the one that replaces it opens.
+                if not steady or self._is_paged(name, now):
+                    self._covered_at[name] = now
+                elif now - max(self._covered_at.get(name, 0), since + TEN_MINUTES - MINUTE) > 90:
                     raise Violation(f"1: nobody is paged about {name}, and the heartbeat beats")
                 self._check_status(name, since, now)
         if steady and now - self.receivers.well_since["chat"] >= TEN_MINUTES:

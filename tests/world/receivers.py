@@ -41,7 +41,7 @@ class Receivers:
 
     def _beat(self):
         now = self.clock.elapsed
-        self.beating_since = self.beating_since if now - self.beat_at <= 150 else now
+        self.beating_since = self.beating_since if now - self.beat_at <= 75 else now
         self.beat_at = now
         return Reply(200, "OK")
 

@@ -27,7 +27,7 @@ from pipeline.core.model.status import GONE, RUNNING
 from pipeline.core.rules import availability
 from pipeline.core.rules.availability import MEMBER_EVENTS, MemberState
 from pipeline.core.rules.groups import group_id
-from pipeline.core.state.machine import Steps
+from pipeline.core.state.machine import ReadUpTo, Steps
 from pipeline.core.state.memory import Memory
 from pipeline.core.track.tracker import LookUp, LookUpPolicy
 from pipeline.core.track.transitions import next_turn
@@ -228,6 +228,10 @@ class GroupAlerts(AlertMachine):
         down = None
         if incident.policy and incident.policy.group:
             down = yield from health.group_down(memory, incident.vm, incident.policy, incident.policy.group)
+            # While the log is behind, another member may have failed unseen.
+            read_up_to = (yield ReadUpTo(incident.vm.project)) if down.others_well else None
+            if read_up_to and now - read_up_to > self.rules.timing.blind_after:
+                down = replace(down, others_well=False)
         return GroupedIncident(incident, now, down, shared)
 
     def _expiry(self, incident: Incident, now: datetime) -> datetime:

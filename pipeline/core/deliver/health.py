@@ -11,6 +11,8 @@ from pipeline.core.state.memory import Memory
 # Both must be reached, since a storm can fail five times in a moment's outage.
 _MAX_FAILURES, _MAX_FAILING = 5, timedelta(seconds=25)
 
+_REPORT_REMOVED_FOR = timedelta(hours=4)
+
 Outboxes = Mapping[str, Memory]  # by receiver
 
 
@@ -35,7 +37,9 @@ def delivery_health(
     for name, memory in (*backups.items(), *outboxes.items()):
         if failing := memory.get(Failing):
             queue = waiting(memory)
-            if failing.broken and (queue or (name in receivers and memory is outboxes.get(name))):
+            # Nobody may be able to mend one that was removed, so that is not reported for ever.
+            removed = name not in receivers and (not queue or now - failing.since > _REPORT_REMOVED_FOR)
+            if failing.broken and not removed and (queue or memory is outboxes.get(name)):
                 broken[name] = failing
         elif not memory.count(Queued):
             continue

@@ -48,6 +48,7 @@ _FAILURES_WORTH_REPORTING = 5  # about half a minute of them
 _POLL = timedelta(seconds=0.5)
 _LONGEST_BACKOFF_SECONDS, _REPEAT_BACKOFF_SECONDS, _FAILED_BACKOFF_SECONDS = 120, 60, 180
 _PAUSE_AFTER_FAILED_SECONDS = 5  # so that a long queue does not hammer a receiver that is broken
+_LONGEST_FOR_REMOVED = timedelta(days=7)
 _LONGEST_FIRING = timedelta(days=120)  # notices come up to 90 days ahead
 # A worker's config can be this far behind. The two times add up to under the 15 s that a lift may take.
 _CONFIG_LAG = timedelta(seconds=10)
@@ -390,8 +391,8 @@ def _must_get_through(memory: Memory, queued: Queued, now: datetime) -> bool:
     message, failing = queued.message, memory.get(Failing)
     if queued.repeat or not message.updatable or now - queued.since > _LONGEST_FIRING:
         return False
-    if failing and failing.setup == REMOVED:
-        return False  # nobody can mend a receiver that is no longer in the config
+    if failing and failing.setup == REMOVED and now - queued.since > _LONGEST_FOR_REMOVED:
+        return False
     return (
         message.state is State.FIRING
         or message.data_lost

@@ -84,6 +84,7 @@ class Incident(Record, frozen=True, tag="incident"):
     by_run_limit: bool = False  # its own run limit stopped or deleted it
     watched_until: datetime | None = None  # set once it is known to be down for longer than `give_up_after`
     same_host: bool | None = None  # whether it came back on the physical host that failed
+    was_stopped: bool = False  # while it was down, even if a failed start has reopened it since
 
     @property
     def open(self) -> bool:
@@ -100,9 +101,11 @@ class Incident(Record, frozen=True, tag="incident"):
 
     @property
     def may_have_lost_data(self) -> bool:
-        """Also if it was first seen back after Google would have given up on its Local SSDs."""
+        """Also if a stop ended the recovery of its Local SSDs, or it was seen back only after their time."""
         late = self.ssd_recovery_until and self.ended_at and self.ended_at >= self.ssd_recovery_until
-        return self.local_ssd is LocalSsd.LOST or bool(self.local_ssd is LocalSsd.AT_RISK and late)
+        return self.local_ssd is LocalSsd.LOST or bool(
+            self.local_ssd is LocalSsd.AT_RISK and (late or self.was_stopped)
+        )
 
     @property
     def is_back(self) -> bool:

@@ -16,7 +16,7 @@ from pipeline.core.model.alerts import Member, event_member, incident_member
 from pipeline.core.model.events import Event, Severity
 from pipeline.core.model.fleet import ListedVm
 from pipeline.core.model.incidents import UNKNOWN_ENDS, EndReason, Incident, LocalSsd
-from pipeline.core.model.kinds import RETURNS, Kind
+from pipeline.core.model.kinds import FAILURES, RETURNS, Kind
 from pipeline.core.model.policy import DEFAULT_REBUILD, Policy
 from pipeline.core.model.record import Record
 from pipeline.core.model.status import AT_REST, REPAIRING, RUNNING, VmStatus
@@ -27,7 +27,7 @@ from pipeline.core.rules.platform import is_powered_down_when_idle
 _BY_GOOGLE = (Kind.PREEMPTED, Kind.INTERRUPTED)
 _WIPES_DISKS = (Kind.PREEMPTED, Kind.GUEST_TERMINATE)
 _GOES_OFF = (*_BY_GOOGLE, Kind.GUEST_TERMINATE, Kind.STOPPED)
-MEMBER_EVENTS = frozenset({*_GOES_OFF, *RETURNS, Kind.START_FAILED, Kind.MIG_REPAIR, Kind.DELETED})
+MEMBER_EVENTS = frozenset({*_GOES_OFF, *FAILURES, *RETURNS, Kind.START_FAILED, Kind.MIG_REPAIR, Kind.DELETED})
 
 _STATUS_LAG = timedelta(minutes=2)  # a VM shows as running while it shuts down
 _STILL_TRYING = timedelta(hours=1)  # how long a MIG may pause between two attempts to create a VM
@@ -63,10 +63,16 @@ class MemberState(Record, frozen=True):
 
 def after_event(state: MemberState | None, event: Event, timing: Timing) -> MemberState | None:
     kind, at, policy = event.kind, event.time, event.policy
+    if kind in FAILURES:
+        if not (policy and holds_data(policy)):
+            return state
+        # A backlog may hold its incident back. Only that can say what became of the data.
+        until = at + policy.ssd_recovery + _rebuild(policy)
+        return replace(state, unsure_until=until) if state else MemberState(at, unsure_until=until)
+    if kind is Kind.AUTOMATIC_RESTART:
+        return _running(state, at, state.unsure_until if state else None)
     if kind in RETURNS:
-        # Only Google's own restart has an incident that says what became of the data.
-        unsure = kind is not Kind.AUTOMATIC_RESTART and policy and holds_data(policy)
-        return _running(state, at, unsure_until=at + _rebuild(policy) if unsure else None)
+        return _running(state, at, at + _rebuild(policy) if policy and holds_data(policy) else None)
     if kind is Kind.DELETED or (kind is Kind.STOPPED and _is_retirement(event) and not (state and state.off)):
         return _gone(state, at)
     if kind in _GOES_OFF:
@@ -95,8 +101,7 @@ def after_incident(state: MemberState | None, incident: Incident) -> MemberState
     reason, at = incident.end_reason, incident.started_again_at or incident.ended_at
     if not at or reason is EndReason.MERGED:
         return state
-    # A stop during the recovery of Local SSDs works only by discarding them.
-    wiped = incident.may_have_lost_data or bool(incident.local_ssd and reason is EndReason.STOPPED)
+    wiped = incident.may_have_lost_data
     member = replace(incident_member(incident, _CRITICAL), over=False)
     absence = Absence(replace(member, cause=Kind.STOPPED), at + STAYS_A_MEMBER, True, wiped)
     if reason is EndReason.STOPPED and not incident.started_again_at:
@@ -109,7 +114,12 @@ def after_incident(state: MemberState | None, incident: Incident) -> MemberState
     if reason in UNKNOWN_ENDS:
         unsure_until = at + STAYS_A_MEMBER
     back = _running(MemberState(at, replace(absence, member=member)), at, unsure_until)
-    return replace(back, at=max(at, state.at), gone=state.gone and state.at > at) if state else back
+    if not state:
+        return back
+    # A later failure does not make an earlier rebuild any shorter.
+    rebuilds = (each for each in (back.absence, state.absence) if each and each.member.rebuilding)
+    longest = max(rebuilds, key=lambda each: each.until, default=None)
+    return MemberState(max(at, state.at), longest, state.gone and state.at > at, unsure_until)
 
 
 def after_listing(

@@ -18,6 +18,7 @@ from pipeline.core.parse.methods import creates_vm
 from pipeline.core.track.prediction import predict
 
 _SOON_AFTER = timedelta(hours=1)  # how long after its end an event is still taken to be about an incident
+_LONGEST_GAP = timedelta(days=400)  # that `watch` may read in one go
 _NO_REASON = "no reason was logged"
 _SSD_BEST_FIRST = (None, LocalSsd.PROBABLY_KEPT, LocalSsd.AT_RISK, LocalSsd.LOST)
 
@@ -246,7 +247,7 @@ def _repair_again(state: IncidentState, event: Event, rules: Rules) -> IncidentS
 def _stop(state: IncidentState, event: Event, rules: Rules) -> IncidentState:
     # A run limit can stop a VM with Local SSDs only by discarding them.
     state = _without_ssd(state).revised(by_run_limit=True) if event.by_run_limit else state
-    closed = _closed(state, EndReason.STOPPED, event.time)
+    closed = _closed(state.revised(was_stopped=True), EndReason.STOPPED, event.time)
     return _in_phase(closed, Phase.STOPPED, event.time + rules.timing.late_limit)
 
 
@@ -426,7 +427,7 @@ def _give_up(state: IncidentState, at: datetime, check: Check | None, rules: Rul
     """Only if there is no way to look. A VM that is seen down, or cannot be read just now, stays open."""
     if not (check and (seen := check.sighting)):
         closed = _closed(state, EndReason.NO_RECOVERY_SEEN, at)
-        return _in_phase(closed, Phase.GIVEN_UP, at + rules.timing.late_limit)
+        return _in_phase(closed, Phase.GIVEN_UP, at + _LONGEST_GAP)
     if seen.status == GONE:
         return _closed(_without_ssd(state), EndReason.DELETED, at)
     again = max(check.at, at) + max(rules.timing.give_up_after, _SOON_AFTER)

@@ -26,6 +26,10 @@ class HeartbeatSender:
     def busy(self) -> bool:
         return bool(self._done and not self._done.is_set())
 
+    @property
+    def seconds_until_due(self) -> float:
+        return self._due - self._clock.monotonic()
+
     def beat(self, url_ref: str) -> None:
         if self._clock.monotonic() >= self._due:
             self._due = self._clock.monotonic() + _EVERY_SECONDS

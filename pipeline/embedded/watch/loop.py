@@ -272,6 +272,8 @@ class Watch:
             seconds = 0.1
         elif wake := self._flow.next_wake():
             seconds = min(seconds, max((wake - clock.now()).total_seconds(), 0.05))
+        if 0 < (until_beat := self._heartbeat.seconds_until_due) < seconds:
+            seconds = until_beat + 0.001
         if not self._inbox:
             self._nudged.wait(seconds)
         self._nudged.clear()

@@ -23,7 +23,7 @@ from pipeline.core.model.alerts import (
     next_revision,
 )
 from pipeline.core.model.events import PENDING, Event, Notice
-from pipeline.core.model.incidents import EndReason, Expects, Incident, LocalSsd
+from pipeline.core.model.incidents import EndReason, Expects, Incident, LocalSsd, Status
 from pipeline.core.model.kinds import Kind
 from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.record import Record
@@ -276,7 +276,7 @@ def _reported_facts(incident: Incident) -> tuple[object, ...]:
         incident.expects,
         incident.severity,
         incident.local_ssd,
-        incident.end_reason,
+        incident.status is not Status.RECOVERED and incident.end_reason,  # how it came back is no news
         incident.started_again_at,
         incident.planned,
         incident.start_error is None,
