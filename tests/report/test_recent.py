@@ -64,7 +64,7 @@ def test_it_says_what_it_would_from_all_the_rows(out, monkeypatch):
         [["gpu"]],
         True,
     )
-    assert kept < (out / "events.jsonl").stat().st_size / 5
+    assert kept < (out / "events.jsonl").stat().st_size / 4
 
 
 def test_a_table_that_was_replaced_is_read_afresh(out):

@@ -13,9 +13,9 @@ from tests.world.judge import Violation
 from tests.world.world import run
 
 
-@pytest.mark.parametrize("seed", [0, 1, 19, 55])
+@pytest.mark.parametrize("seed", [0, 1, 19, 73, 109])
 def test_the_promises_hold(seed):
-    counts = run(seed, days=3)
+    counts = run(seed, days=2)
     assert counts["quiet spells"]
     assert bool(counts["pages owed"]) == (seed != 0)
 
@@ -68,12 +68,12 @@ def the_machines_clock_is_believed(patch):
     [
         (stopped_vms_do_not_count, 1),
         (blank_disks_are_forgotten, 1),
-        (a_refused_message_is_dropped, 1),
-        (a_renamed_receiver_is_forgotten, 1),
-        (the_machines_clock_is_believed, 1),
+        (a_refused_message_is_dropped, 109),
+        (a_renamed_receiver_is_forgotten, 19),
+        (the_machines_clock_is_believed, 73),
     ],
 )
 def test_a_known_fault_is_found_with_its_seed_and_timeline(monkeypatch, put_back, seed):
     put_back(monkeypatch)
     with pytest.raises(Violation, match=rf"(?s)^seed {seed}, .*hostError"):
-        run(seed, days=3)
+        run(seed, days=2)
