@@ -3,8 +3,9 @@
 import gc
 import multiprocessing
 import signal
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import groupby
 from multiprocessing.connection import Connection
@@ -18,6 +19,8 @@ from pipeline.embedded.stage import Round
 
 Consumer = Callable[[list[Record], Round], None]
 
+_MAX_ROUNDS_AHEAD = 4  # rounds differ in how much they ask of each process
+
 
 @contextmanager
 def second_process(start: Callable[[Counter[str]], Consumer], counters: Counter[str]) -> Iterator[Consumer]:
@@ -28,16 +31,20 @@ def second_process(start: Callable[[Counter[str]], Consumer], counters: Counter[
     process = context.Process(target=_serve, args=(start, theirs))
     process.start()
     theirs.close()
+    sender, sending = ThreadPoolExecutor(1), deque[Future[None]]()
 
     def send(records: list[Record], round: Round) -> None:
         # MessagePack takes a fraction of pickle's time, but has to be told each record's type.
         runs = [(kind, msgspec.msgpack.encode(list(run))) for kind, run in groupby(records, type)]
-        ours.send((runs, round))
+        sending.append(sender.submit(ours.send, (runs, round)))
+        if len(sending) > _MAX_ROUNDS_AHEAD:
+            sending.popleft().result()
 
     try:
         with suppress(ConnectionError):  # it has stopped early, and its reply says why
             yield send
-            ours.send(None)
+            for each in (*sending, sender.submit(ours.send, None)):
+                each.result()
         try:
             reply = ours.recv()
         except (EOFError, ConnectionError):
@@ -48,9 +55,10 @@ def second_process(start: Callable[[Counter[str]], Consumer], counters: Counter[
             raise reply
         counters.update(reply)
     finally:
-        ours.close()
         process.terminate()
         process.join()
+        sender.shutdown(cancel_futures=True)
+        ours.close()
 
 
 def _serve(start: Callable[[Counter[str]], Consumer], pipe: Connection) -> None:

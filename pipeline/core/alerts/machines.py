@@ -46,7 +46,10 @@ class AlertMachine(Machine):
     def wants(self, item: Record) -> bool:
         """Most starts and stops lead to no alert. They are left out, since one key may take a whole zone."""
         if isinstance(item, Event):
-            return any(each.wants(item) for each in self._by_event[item.kind])
+            for each in self._by_event[item.kind]:  # noqa: SIM110 - `any` takes twice as long
+                if each.wants(item):
+                    return True
+            return False
         return isinstance(item, self.inputs)
 
     def receive(self, memory: Memory, item: Record, now: datetime) -> Steps:

@@ -30,12 +30,13 @@ from pipeline.core.state.memory import Memory
 from pipeline.core.times import local_period_of, period_of
 from pipeline.core.track.tracker import GapStart
 
+_HOUR = timedelta(hours=1)
 _EXPLAINS_REPAIRS_FOR = timedelta(minutes=15)
 _LEFT_OFF, _LEFT_OFF_PERIOD = "left off/", timedelta(minutes=30)
 
 
 def is_long(timing: Timing) -> bool:
-    return timing.digest > timedelta(hours=1)
+    return timing.digest > _HOUR
 
 
 class DigestAlert(Alert, frozen=True, kw_only=True):
