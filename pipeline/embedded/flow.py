@@ -61,14 +61,13 @@ class Flow:
         With `announce`, only the tracked records that it accepts can lead to an alert. All become rows.
         """
         decided = self.decide(events, round, announce)
-        return decided + self.deliver(decided, round)
+        return decided + self.finish(decided, round)
 
     def decide(
         self, events: Sequence[Record], round: Round, announce: Callable[[Record], bool] | None = None
     ) -> list[Record]:
         """The first half of `run`, from events to alerts. It needs nothing from the second."""
         tracked = self.tracker.run(events, round)
-        windows = self.windows.run(count_per_zone(tracked, self._rules.timing.window), round)
         news = list(filter(announce, tracked)) if announce else tracked
         old = (
             [OldNews(each) for each in tracked if isinstance(each, Event | Incident) and not announce(each)]
@@ -79,7 +78,12 @@ class Flow:
         grouped = self.groups.run([*old, *news, *listed], round)
         watched = self.zones.run([*news, *grouped], round)
         others = (each for each in events if type(each) is DeadLetter or type(each) is ProviderEvent)
-        return [*others, *tracked, *windows, *grouped, *watched]
+        return [*others, *tracked, *grouped, *watched]
+
+    def finish(self, decided: Sequence[Record], round: Round) -> list[Record]:
+        """The second half of `run`."""
+        windows = self.windows.run(count_per_zone(decided, self._rules.timing.window), round)
+        return windows + self.deliver(decided, round)
 
     def deliver(self, records: Sequence[Record], round: Round) -> list[Record]:
         """Routes, words and sends the alerts among `records`."""

@@ -141,11 +141,11 @@ def _dry_flow(settings: Settings, ask: Answer = lambda _: None) -> Flow:
 
 
 def _finisher(settings: Settings, keep: Keep, counters: Counter[str]) -> Consumer:
-    """The rest of each round: it words the alerts, and keeps and counts every record."""
+    """The rest of each round: it counts the windows, words the alerts, and keeps every record."""
     flow = _dry_flow(settings)
 
     def finish(records: list[Record], round: Round) -> None:
-        records += flow.deliver(records, round)
+        records += flow.finish(records, round)
         flow.forget_changes()
         kinds = Counter(map(type, records))
         counters.update({name: kinds[kind] for kind, name in _COUNTERS.items()})

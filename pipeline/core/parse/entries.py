@@ -353,7 +353,7 @@ def _vm_or_none(path: str | None, labels: Labels) -> Vm | None:
     return _vm_at(path[: 8 * MAX_FIELD], project, zone, instance_id) if path else None
 
 
-@lru_cache(maxsize=1 << 14)  # so that the events of one VM share one record
+@lru_cache(maxsize=1 << 16)  # so that the events of one VM share one record
 def _vm_at(path: str, project: str, zone: str, instance_id: str | None) -> Vm | None:
     found = _VM_PATH.search(path)
     # The path may hold the project's number, so the labels come first.

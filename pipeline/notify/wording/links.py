@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import lru_cache
 from urllib.parse import quote
 
 from pipeline.core.model.alerts import Member
@@ -30,6 +31,7 @@ def zone_links(members: Sequence[Member]) -> list[Link]:
     ]
 
 
+@lru_cache(maxsize=1024)
 def _logs(query: str, project: str, at: datetime) -> Link:
     since = f"{at - timedelta(minutes=30):%Y-%m-%dT%H:%M:%SZ}"
     until = f"{at + timedelta(hours=6):%Y-%m-%dT%H:%M:%SZ}"

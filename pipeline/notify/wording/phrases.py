@@ -42,7 +42,8 @@ class Phrases:
             return None
         local = time.astimezone(self.zone)
         day = day or ("" if local.date() == self._today else "%d %b")
-        said = local.strftime(f"{day} %H:%M %Z").lstrip()
+        said = f"{local.hour:02}:{local.minute:02} {local.tzname()}"
+        said = f"{local:{day}} {said}" if day else said
         self.times[said] = time
         return said
 
@@ -83,6 +84,7 @@ def first_to_start(members: Sequence[Member]) -> list[Target]:
     return first if all(each.platform is Platform.SLURM for each in first) else first[:MAX_NAMES]
 
 
+@lru_cache(maxsize=256)
 def span(duration: timedelta) -> str:
     return format_duration(max(duration.total_seconds(), 0))
 

@@ -5,7 +5,7 @@ import json
 import logging
 import traceback
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jinja2
 from jinja2.runtime import Context
@@ -17,6 +17,7 @@ from pipeline.core.errors import InputError
 from pipeline.notify.wording.template_files import TEMPLATES
 
 T = TypeVar("T")
+_DICT_ATTRIBUTES = frozenset(dir(dict))
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +44,20 @@ def overridable_names() -> list[str]:
     )
 
 
+class _Sandbox(SandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """The same result, sooner: Jinja reaches a dict's key only after an AttributeError."""
+        if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
 class Templates:
     def __init__(self, overrides: Mapping[str, str]) -> None:
         self._overrides = dict(overrides)
         self._built_in = Templates({}) if overrides else self
         self.names = {*overrides, *overridable_names()}
-        self._environment = SandboxedEnvironment(
+        self._environment = _Sandbox(
             loader=jinja2.FunctionLoader(self._source),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,

@@ -1,6 +1,7 @@
 """The `vm` variable of the text/ templates: one VM, and its incident if it has one."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from pipeline.core import commands
 from pipeline.core.model.alerts import Member
@@ -81,6 +82,7 @@ def _label_text(labels: Mapping[str, str], config_keys: Sequence[str]) -> str:
     return first_few([f"{key}={labels[key]}" for key in (*matched, *others)], _MAX_LABELS, " ")
 
 
+@lru_cache(maxsize=1024)  # an alert is worded again for each revision and receiver
 def _commands(target: commands.Target) -> Facts:
     platform, describe = target.platform, commands.describe_command(target)
     start = commands.start_commands([target])
