@@ -31,6 +31,7 @@ _OVERLAP = timedelta(minutes=1)  # an entry can be searched for a little after i
 _POLL_LATENESS = timedelta(hours=1)
 _SWEEP_EVERY = timedelta(minutes=50)
 _CHECK_EVERY = timedelta(minutes=8)
+_CHECKS_MAY_WAIT = timedelta(minutes=2)  # for a split, which holds up healthy projects and so goes first
 _MAX_RETRY_SECONDS = 120
 _MAX_FAILURES_IN_A_ROW = 3  # after which it looks like an outage, and splitting waits for the next poll
 _CHECKS_IN_ONE_RUN = 3  # for each batch, with --once
@@ -69,12 +70,14 @@ class LoggingFeed:
         count = -(-len(projects) // _BATCH)
         self.every = every and max(every, timedelta(seconds=_SECONDS_A_BATCH * (count - 1)))
         self.closed, self._call, self._budget = clock.flag(), call or cloud_logging.HttpCall(), Budget(clock)
+        self.batches: list[_Batch] = []
 
     def start(self, positions: dict[str, Position], hand_over: Callable[[Reading], None]) -> None:
         for first in range(0, len(self.sources), _BATCH):
             names = self.sources[first : first + _BATCH]
             projects = [_Project(name, positions[name], positions[name].read_up_to) for name in names]
-            _Batch(self, projects, hand_over).start(first / len(self.sources))
+            self.batches.append(_Batch(self, projects, hand_over))
+            self.batches[-1].start(first / len(self.sources))
 
     def close(self) -> None:
         self.closed.set()
@@ -201,6 +204,8 @@ class _Batch:
     def _due_checks(self) -> list[_Project]:
         """The longest unchecked first."""
         since = self._clock.now() - _CHECK_EVERY + self._every
+        if self._every and any(batch._halves for batch in self._feed.batches):
+            since -= _CHECKS_MAY_WAIT
         times = {each: each.position.checked_at or since - KEPT for each in self._projects if each.well}
         return sorted((each for each in times if times[each] <= since), key=times.__getitem__)
 

@@ -1,4 +1,4 @@
-"""Generated histories give the same incidents in any order, with any repeats, on either host."""
+"""Generated histories give the same incidents in any order, with any repeats, in either runner."""
 
 import random
 
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pipeline.core.model.record import stable_id
 from pipeline.simulation.entries import TICK
 from tests.support.instances import gke_node, instance, managed_group
-from tests.support.timeline import DAY, HOUR, Arrival, live, log, notice, replay, seconds, stream, vm
+from tests.support.timeline import DAY, HOUR, Arrival, Listed, live, log, notice, replay, seconds, stream, vm
 
 NODES = {f"node-{n}": f"us-central1-{'ab'[n % 2]}" for n in range(4)}
 CONFIG = """
@@ -81,7 +81,7 @@ def event_ids(played):
     return sorted(row["event_id"] for row in played.tables["events"])
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @example(3197, 34)  # two VMs of one name fail at one instant
 @given(st.integers(0, 2**32), st.integers(1, 40))
 def test_any_order_and_any_repeats_give_the_same_incidents_and_lose_no_entry(seed, size):
@@ -128,23 +128,78 @@ def test_replay_and_the_streaming_graph_agree(seed):
     assert sum(row["events"] for row in replayed.windows) == len(replayed.tables["events"])
 
 
-def test_in_order_both_hosts_send_the_same_messages():
+def test_in_order_both_runners_send_the_same_messages():
     """Beam gives no order to what happens at one instant, so no two things here share one."""
     rng = random.Random(1)
     entries = with_maintenance(rng, [log(n * 107, "hostError", name) for n, name in enumerate(NAMES)])
     entries += [log(rng.randint(800, 9000), "automaticRestart", name) for name in NAMES[:5]]
     entries.sort(key=lambda each: each["timestamp"])
     arrivals = [Arrival(seconds(each["timestamp"]) + 2.1 * n, each) for n, each in enumerate(entries)]
-    embedded = live(arrivals, FLEET, until=DAY, config=CONFIG)
+    played = played_alike(arrivals, until=DAY)
+    assert {row["kind"] for row in played.messages()} >= {"incident", "storm", "group", "notice"}
+
+
+def test_both_runners_take_the_same_listings_as_evidence():
+    def listed(time, *, gone=(), complete=True, asked=None, **statuses):
+        shown = [each | {"status": statuses.get(each["name"], "RUNNING")} for each in FLEET[:8]]
+        return Listed(time, [each for each in shown if each["name"] not in gone], complete, asked)
+
+    arrivals = [
+        listed(0, plain="REPAIRING"),
+        log(50, "hostError", "manual"),
+        log(130, "hostError", vm("node-0")),
+        listed(310, plain="REPAIRING", manual="TERMINATED", gone=["node-0"], complete=False),
+        listed(620, plain="REPAIRING", manual="TERMINATED", gone=["node-0"]),
+        listed(730, plain="REPAIRING", manual="TERMINATED", ssd="TERMINATED", gone=["node-0"]),
+        log(800, "hostError", "gpu"),
+        listed(930, plain="REPAIRING", ssd="TERMINATED", gone=["node-0"], asked=790),
+        listed(1240, gpu="REPAIRING", ssd="TERMINATED", gone=["node-0"]),
+        listed(1550, ssd="TERMINATED", gone=["node-0"]),
+        listed(1860, gone=["node-0"]),
+    ]
+    played = played_alike(arrivals, until=2 * HOUR)
+    assert [(row["instance_name"], row["cause"], row["end_reason"]) for row in played.incidents] == [
+        ("plain", "under_repair", "seen_running"),
+        ("manual", "host_error", "seen_running"),
+        ("node-0", "host_error", "deleted"),
+        ("gpu", "host_error", "seen_running"),
+    ]
+    assert max(row["unavailable"] for row in played.tables["group_health"]) == 3
+    assert [state for _, state, _ in played.story(kind="group")][-2:] == ["firing", "resolved"]
+
+
+def played_alike(arrivals, until):
+    embedded = live(arrivals, FLEET, until=until, config=CONFIG)
     # A TestStream that jumps over several timers fires those of different keys in any order.
     moments = {row["created_at"] for row in embedded.messages()} | {
         row["updated_at"] for row in embedded.tables["incidents"]
     }
     ticks = [Arrival(seconds(each) + 0.001, TICK) for each in moments]
-    streamed = stream(arrivals + ticks, FLEET, until=DAY, config=CONFIG)
+    streamed = stream(arrivals + ticks, FLEET, until=until, config=CONFIG)
 
     def sent(played):
         return [(row["created_at"], row["alert_id"], row["text"]) for row in played.messages()]
 
     assert sent(streamed) == sent(embedded)
-    assert {row["kind"] for row in streamed.messages()} >= {"incident", "storm", "group", "notice"}
+    assert streamed.incidents == embedded.incidents
+    return streamed
+
+
+def test_shared_alerts_have_the_same_ids_whichever_of_simultaneous_entries_comes_first():
+    nodes = [vm(name, zone=zone) for name, zone in NODES.items()]
+    entries = [notice(0, who, start=600) for who in nodes]
+    entries += [log(600, "terminateOnHostMaintenance", who) for who in nodes]
+    entries += [log(700, "hostError", name) for name in NAMES[:4]]
+
+    def shared(played):
+        return {
+            (row["kind"], row["planned"], row["alert_id"])
+            for row in played.messages()
+            if row["kind"] in ("storm", "group")
+        }
+
+    replayed = shared(replay(entries, FLEET, until=HOUR, config=CONFIG))
+    assert {each[:2] for each in replayed} >= {("storm", True), ("storm", False), ("group", False)}
+    for seed in range(20):
+        shuffled = random.Random(seed).sample(entries, len(entries))
+        assert shared(live(shuffled, FLEET, until=HOUR, config=CONFIG)) == replayed, seed

@@ -170,12 +170,15 @@ class SeenFleet(Inventory):
 
     sighting = None
     shown = ()  # listings
+    to_come = ()  # if there are any, one is shown each time that it is asked
     hosts = {}  # noqa: RUF012 - by the VM's name
 
     def status_of(self, vm):
         return self.sighting
 
     def listings(self):
+        if self.to_come:
+            self.shown, self.to_come = self.to_come[:1], self.to_come[1:]
         return self.shown
 
     def host_left(self, vm, time):
@@ -274,15 +277,15 @@ def stream(entries, resources=(), *, until, config="", sighting=None, drained=Fa
     """Every TestStream ends in a drain. Unless `drained`, what the drain wrote is left out."""
     from pipeline.job.playback import play  # Beam takes seconds to import
 
-    arrivals = [(at(each.time), as_bytes(each.entry)) for each in in_arrival_order(entries)]
+    timed, fleet = in_arrival_order(entries), fleet_of(resources, sighting, shows_hosts=True)
+    # The job takes up a new listing at a heartbeat.
+    fleet.to_come = [each.listing for each in timed if isinstance(each, Listed)]
+    arrivals = [
+        (at(each.time), as_bytes(simulated.HEARTBEAT if isinstance(each, Listed) else each.entry))
+        for each in timed
+    ]
     with tempfile.TemporaryDirectory() as scratch:
-        play(
-            arrivals,
-            at(until),
-            fleet_of(resources, sighting, shows_hosts=True),
-            settings_of(config),
-            Path(scratch),
-        )
+        play(arrivals, at(until), fleet, settings_of(config), Path(scratch))
         tables = {table: list(folder.read(Path(scratch), table)) for table in TABLES}
     if not drained:
         tables["incidents"] = [row for row in tables["incidents"] if seconds(row["updated_at"]) <= until]

@@ -18,6 +18,8 @@ VIEWS = [
     "current_incidents",
     "current_zone_windows",
     "current_alerts",
+    "current_group_health",
+    "current_provider_events",
     "interruptions_by_vm",
     "interruptions_by_group",
     "interruptions_by_zone",
@@ -256,6 +258,18 @@ def test_groups_go_by_their_name_or_else_their_mig_and_planned_downtime_is_apart
         ("web", "web", 2, 12, 0, 0, 0, 12),
     ]
     assert dataset.read("interruptions_by_zone", added) == [(1, 2, 600, 73)]
+
+
+def test_a_backfills_shared_alert_is_hidden_by_a_sent_one_with_a_vm_in_common_at_that_time(dataset):
+    for alert_id, delivery, time, names in (
+        ("live", "sent", "10:00", ["a", "b"]),
+        ("its twin", "dry_run", "10:01", ["b", "c"]),
+        ("later", "dry_run", "11:00", ["a", "b"]),
+        ("of other VMs", "dry_run", "10:00", ["x", "y"]),
+    ):
+        row = {"kind": "storm", "revision": 1, "created_at": f"2026-05-04 {time}", "instance_names": names}
+        dataset.add("alerts", alert_id=alert_id, delivery=delivery, **row)
+    assert dataset.read("current_alerts", "alert_id") == [("later",), ("live",), ("of other VMs",)]
 
 
 def test_the_page_names_every_column(dataset):

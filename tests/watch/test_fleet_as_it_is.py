@@ -11,8 +11,9 @@ import msgspec
 import pytest
 
 from pipeline.simulation import entries as simulated
+from tests.support.command import LiveJob, hostwatch
 from tests.support.compute_server import FORBIDDEN
-from tests.support.instances import instance, managed_group
+from tests.support.instances import PROJECT, instance, managed_group
 from tests.support.timeline import DAY, MINUTE, real, vm
 from tests.support.watching import Watching, ago, logged
 
@@ -172,3 +173,51 @@ def test_59_a_repair_whose_inserts_keep_failing(watch):
     watch.once()
     assert watch.pager.open == ["CRITICAL  web-1 is down and has failed to start"]
     assert "no capacity in the zone" in watch.slack.messages[0].shown
+
+
+def test_60_the_inputs_that_were_misread(watch):
+    node = instance(
+        "hpc-0", labels={"slurm_instance_role": "compute"}, scheduling={"automaticRestart": False}
+    )
+    off = {"status": "TERMINATED"}
+    watch.compute.put(
+        node | off,
+        instance("bare", disks=[]) | off,
+        replica("db-1", "REPAIRING"),
+        replica("db-2", "REPAIRING"),
+    )
+    halves = [
+        logged(seconds, "hostError", "db-1") | {"operation": {"id": "systemevent-1", half: True}}
+        for seconds, half in ((600, "first"), (60, "last"))
+    ]
+    reported = [logged(90, "reportHostAsFaulty", "db-2"), logged(50, "terminateOnHostMaintenance", "db-2")]
+    deleted = logged(30, "delete", "spot-1")
+    deleted["protoPayload"]["authenticationInfo"] = {"principalEmail": "system@google.com"}
+    watch.logs.receive(*halves, *reported, deleted, logged(20, "hostError", "hpc-0"))
+    assert "Found 5 VMs" in watch.once()
+    found = {
+        row["instance_name"]: (row["recent_host_errors"], row["local_ssd"]) for row in watch.played.incidents
+    }
+    assert (found["db-1"], found["db-2"][1]) == ((1, "at_risk"), "lost")
+    assert "scontrol" in watch.played.messages(instance_names=["hpc-0"])[0]["text"]
+    assert "Google acted" in hostwatch("history", "spot-1", "--from", watch.out).stdout
+
+
+def test_the_job_and_watch_both_count_a_member_that_only_the_listing_shows_stopped(watch, pubsub_emulator):
+    watch.compute.put(replica("db-1", "TERMINATED") | {"lastStopTimestamp": ago(DAY).isoformat()})
+    failure, played = logged(0, "hostError", "db-3"), []
+    for command, flags in (("run", ["--watch", PROJECT]), ("watch", [])):
+        (watch.folder / command).mkdir()
+        job = LiveJob(watch.folder / command)
+        with job.running("--config", watch.folder / "config.yaml", *flags, env=watch.env, command=command):
+            job.publish(failure)
+            # As Cloud Scheduler does. The job takes up a listing at a heartbeat.
+            job.wait_for(
+                lambda job=job: (
+                    job.publish(simulated.HEARTBEAT) or job.played.messages(kind="group", receiver="pager")
+                )
+            )
+        page = job.played.messages(kind="group", receiver="pager")[0]
+        played.append((job.played.incident["incident_id"], page["alert_id"], page["text"]))
+    assert played[0] == played[1]
+    assert "Stopped or suspended: db-1" in played[0][2]

@@ -1,4 +1,4 @@
-"""Scenarios 61 to 72 through the installed command."""
+"""Scenarios 61 to 74 through the installed command."""
 
 import json
 import time
@@ -7,6 +7,7 @@ import pytest
 import requests
 
 from pipeline.simulation import entries as simulated
+from tests.support.bigquery_inserts import BigQueryServer
 from tests.support.command import hostwatch
 from tests.support.emulator import free_port
 from tests.support.instances import PROJECT, instance
@@ -138,6 +139,19 @@ def test_68_a_denied_project_holds_up_no_other_and_one_alert_covers_all_that_are
     )
 
 
+def test_69_no_proxy_takes_a_range_and_a_proxy_that_refuses_is_named(watch):
+    with HttpServer() as proxy:
+        proxy.outage = Reply(407)
+        watch.env |= {"http_proxy": proxy.url, "no_proxy": "127.0.0.0/8"}
+        watch.logs.receive(logged(5, "hostError", "solo"))
+        watch.once()
+        assert (watch.pager.open, proxy.requests) == ([PAGE], [])
+        config, env = watch.folder / "config.yaml", watch.env | {"no_proxy": "10.0.0.0/8"}
+        done = hostwatch("check", "--config", config, "--send-test", env=env)
+    assert done.returncode == 2
+    assert f"the proxy {proxy.url.removeprefix('http://')}" in done.stdout + done.stderr
+
+
 def test_70_a_quiet_subscription_proves_nothing_until_heartbeats_come_through_the_sink(
     watch, pubsub_emulator
 ):
@@ -202,6 +216,38 @@ def test_72_status_marks_a_vm_whose_alert_reached_nobody(watch, config, withheld
     watch.logs.receive(logged(0, "start", "solo"))
     watch.once()
     assert watch.status["all_clear"] == (withheld == "silenced")
+
+
+def test_72_status_is_not_stale_between_the_runs_of_a_healthy_cron(watch):
+    watch.logs.skew = -4 * 600
+    for _ in range(3):
+        watch.logs.skew += 600
+        watch.compute.skew = watch.logs.skew
+        watch.once()
+    assert watch.status["stale"] is False
+
+
+def test_73_coverage_is_a_row_for_each_project_however_often_it_is_read(watch):
+    watch.logs.projects.add("shop-batch")
+    watch.compute.projects.add("shop-batch")
+    watch.source = ["--project", PROJECT, "shop-batch"]
+    ends = set()
+    for _ in range(3):
+        watch.once()
+        rows = watch.played.tables["coverage"]
+        assert sorted(row["project_ids"] for row in rows) == [["shop-batch"], [PROJECT]]
+        ends.add(rows[0]["covered_to"])
+    assert len(ends) == 3
+
+
+def test_74_a_row_that_bigquery_is_too_busy_for_is_stored_once(watch):
+    refusals = ["backendError", "timeout"]
+    with BigQueryServer() as bigquery:
+        bigquery.busy = lambda table, row: table == "events" and refusals and refusals.pop()
+        watch.env |= bigquery.env
+        watch.logs.receive(logged(5, "stop", "db-1"))
+        watch.once("--dataset", "shop-ops.hostwatch")
+    assert (refusals, len(bigquery.tables["events"]), watch.played.tables["dead_letters"]) == ([], 1, [])
 
 
 def test_74_an_entry_that_another_project_routes_here_is_old_news_too(watch):

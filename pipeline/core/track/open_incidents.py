@@ -64,12 +64,15 @@ class OpenIncidents(Machine):
     def receive(self, memory: Memory, item: Incident | Event, now: datetime) -> Steps:
         if isinstance(item, Incident):
             self._incident(memory, item, now)
-        elif memory.count(GpuOutage):
-            memory.put(item.id, VmStart(item.vm, item.time, creates_vm(item.method)), now + _STARTS_KEPT)
+        elif not item.policy or item.policy.gpus:
+            # Kept for a while even with no outage, since a backlog holds back the incident that it ends.
+            memory.put(item.id, VmStart(item.vm, item.time, creates_vm(item.method)), now + _SETTLED_AFTER)
         yield from ()
 
     def wake(self, memory: Memory, name: str, record: Record, now: datetime) -> Steps:
-        if isinstance(record, GpuOutage):
+        if isinstance(record, VmStart) and memory.count(GpuOutage) and now < record.time + _STARTS_KEPT:
+            memory.put(name, record, record.time + _STARTS_KEPT)
+        elif isinstance(record, GpuOutage):
             memory.put(name, record, now)  # a start ends one outage only, so all are judged together
             [record] = (each for each in gpu_outages(memory) if each.incident_id == name)
             memory.drop(GpuOutage, name)

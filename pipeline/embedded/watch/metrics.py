@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 from typing import Any
 
 import cachetools
@@ -17,12 +18,14 @@ from prometheus_client.registry import Collector
 from pipeline.clock import Clock
 from pipeline.core.alerts.health import tally
 from pipeline.core.alerts.kinds.notice import VmNotice
+from pipeline.core.config.receivers import CONSOLE
 from pipeline.core.deliver.records import Delivered
 from pipeline.core.errors import InputError
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event
 from pipeline.core.model.incidents import Incident, Status
 from pipeline.core.model.kinds import FAILURES, Kind
+from pipeline.core.model.messages import Delivery
 from pipeline.core.model.record import Record
 from pipeline.core.state.memory import Memory
 from pipeline.core.track.open_incidents import GpuSeconds, OpenIncident, gpu_outages
@@ -59,6 +62,8 @@ class Metrics(Collector):
             self._events.labels(kind.value)
         for kind in (*FAILURES, Kind.MIG_REPAIR):
             self._incidents.labels(kind.value)
+        self._receivers: object = None
+        self._start_deliveries()
 
     @property
     def unhealthy(self) -> str:
@@ -75,6 +80,7 @@ class Metrics(Collector):
 
     def count_round(self, records: Iterable[Record], blocked: str) -> None:
         self._blocked, self._round_at = blocked, self._clock.monotonic()
+        self._start_deliveries()
         for record in records:
             if isinstance(record, Event):
                 self.events_seen[record.kind] += 1
@@ -86,6 +92,15 @@ class Metrics(Collector):
                 self._deliveries.labels(record.message.receiver or "", record.delivery.value).inc()
             elif isinstance(record, DeadLetter):
                 self._letters.labels(record.step).inc()
+
+    def _start_deliveries(self) -> None:
+        if (receivers := self._settings.current.config.receivers) is not self._receivers:
+            self._receivers = receivers
+            for name, result in product(
+                receivers or [CONSOLE], (Delivery.SENT, Delivery.FAILED, Delivery.SILENCED)
+            ):
+                self._deliveries.labels(name, result.value)
+            self._deliveries.labels("", Delivery.UNROUTED.value)
 
     def collect(self) -> Iterator[Metric]:
         incidents, now = [each for _, each in self._open_memory.all(OpenIncident)], self._clock.now()
