@@ -43,6 +43,7 @@ R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 
 LIST_NOTICES_EVERY = timedelta(minutes=10)
+_REPORT_UNLISTED_EVERY = timedelta(hours=1)
 _TRIES = 3
 
 log = logging.getLogger(__name__)
@@ -101,6 +102,18 @@ def new_listings(fleet: Fleet, rules: Rules, taken: dict[str, datetime]) -> list
             parts = _guarded("list", split, listing)
             outputs += [parts] if isinstance(parts, DeadLetter) else parts
     return outputs
+
+
+def unlisted_letters(
+    fleet: Fleet, rules: Rules, now: datetime, reported: dict[str, datetime]
+) -> list[Record]:
+    """The job's watchdogs are outside it, and read its dead letters. `reported` spaces these out."""
+    letters: list[Record] = []
+    for project, trouble in fleet.unreadable().items():
+        if now >= max(trouble.since + rules.timing.blind_after, reported.get(project, now)):
+            reported[project] = now + _REPORT_UNLISTED_EVERY
+            letters.append(DeadLetter("policy", f"its VMs cannot be listed: {trouble.reason}", project, ""))
+    return letters
 
 
 def ask_fleet(fleet: Fleet, rules: Rules, question: Question) -> Any:

@@ -15,12 +15,13 @@ from pipeline.core.deliver.follow_ups import FollowUps, NewReport
 from pipeline.core.deliver.outbox import BackupOutbox, Outbox
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.model.messages import Delivery
+from pipeline.core.track.sink_heartbeats import SinkCoverage
 from pipeline.core.track.tracker import Tracker
 from pipeline.job.batches import DEAD, MAIN, only
 from pipeline.job.clock import JobClock
 from pipeline.job.per_process import PerProcess
 from pipeline.job.stateful import Stateful
-from pipeline.job.transforms import COVERAGE, AddPolicy, ListFleet, MakeRows, ParseEntries, RouteAlerts
+from pipeline.job.transforms import HEARTBEATS, AddPolicy, ListFleet, MakeRows, ParseEntries, RouteAlerts
 from pipeline.job.zone_windows import CountPerZone
 from pipeline.notify.sender import Sends
 from pipeline.notify.wording.provider import with_reports
@@ -48,9 +49,10 @@ def build(pipeline: beam.Pipeline, job: Job) -> None:
     backups = Stateful(BackupOutbox(rules.timing, job.success), clock, send, punctual=True)
 
     entries = pipeline | "Read entries" >> job.source
-    parsed = entries | "Parse entries" >> _par_do(ParseEntries(clock), COVERAGE)
+    parsed = entries | "Parse entries" >> _par_do(ParseEntries(clock), HEARTBEATS)
     logged = parsed[MAIN] | "Add policy" >> _par_do(AddPolicy(job.fleet, rules))
-    listed = parsed[COVERAGE] | "List notices" >> _par_do(ListFleet(job.fleet, rules))
+    listed = parsed[HEARTBEATS] | "List notices" >> _par_do(ListFleet(job.fleet, rules))
+    covered = {"parsed": parsed[HEARTBEATS]} | "Find coverage" >> Stateful(SinkCoverage(), clock)
     tracked = {"logged": logged[MAIN], "listed": listed[MAIN]} | "Track VMs" >> tracker
     windows = tracked[MAIN] | "Count per zone" >> CountPerZone(rules.timing)
     groups = Stateful(GroupAlerts(rules), clock, partial(_ask_either, job.settings, job.fleet, rules))
@@ -71,9 +73,9 @@ def build(pipeline: beam.Pipeline, job: Job) -> None:
     reports = followed[MAIN] | "Keep Google's reports" >> beam.FlatMap(only, NewReport)
 
     records = (
-        *(tracked[MAIN], windows, delivered[MAIN], parsed[COVERAGE], health, reports, backed_up[MAIN]),
+        *(tracked[MAIN], windows, delivered[MAIN], covered[MAIN], health, reports, backed_up[MAIN]),
         *(step[DEAD] for step in (parsed, logged, listed, tracked, grouped, watched)),
-        *(step[DEAD] for step in (routed, group_routed, followed, delivered, backed_up)),
+        *(step[DEAD] for step in (routed, group_routed, followed, delivered, backed_up, covered)),
     )
     tables = records | "Make rows" >> MakeRows(clock)
     for label, sink in job.sinks.items():

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import apache_beam as beam
@@ -11,25 +11,24 @@ import apache_beam as beam
 from pipeline import steps
 from pipeline.core.config.schema import Rules
 from pipeline.core.deliver.records import Delivered
-from pipeline.core.model.coverage import Coverage
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event
 from pipeline.core.model.fleet import Fleet
 from pipeline.core.parse.entries import Heartbeat, Ignored
+from pipeline.core.track.sink_heartbeats import Beat
 from pipeline.job.batches import Batch, count, emit
 from pipeline.job.clock import JobClock, as_datetime
 from pipeline.job.per_process import PerProcess
 from pipeline.sources.config import SettingsWatcher
 from pipeline.tables.schema import TABLES
 
-COVERAGE = "coverage"
-HEARTBEAT_EVERY = timedelta(minutes=1)
+HEARTBEATS = "coverage"  # the output keeps its name, for the update of a running job
 
 log = logging.getLogger(__name__)
 
 
 class ParseEntries(beam.DoFn):
-    """An entry in; its event or dead letter out. A direct heartbeat marks the last minute as watched."""
+    """An entry in; its event, heartbeat or dead letter out."""
 
     def __init__(self, clock: JobClock) -> None:
         self._clock = clock
@@ -43,15 +42,12 @@ class ParseEntries(beam.DoFn):
             else:
                 yield from emit("parse", [parsed])
         elif parsed.sink:
-            # Any VM can write to that log, so this marks no time as watched. Watchdogs count both lines.
-            log.info("hostwatch sink heartbeat: %s", parsed.sink)
+            log.info("hostwatch sink heartbeat: %s", parsed.sink)  # watchdogs count both lines
+            yield beam.pvalue.TaggedOutput(HEARTBEATS, [Beat(as_datetime(timestamp), parsed.sink)])
         elif parsed.counts:
             count("heartbeats")
             log.info("hostwatch heartbeat")
-            published = as_datetime(timestamp)
-            yield beam.pvalue.TaggedOutput(
-                COVERAGE, [Coverage(published - HEARTBEAT_EVERY, published, "run")]
-            )
+            yield beam.pvalue.TaggedOutput(HEARTBEATS, [Beat(as_datetime(timestamp))])
 
 
 class _UsesFleet(beam.DoFn):
@@ -78,10 +74,11 @@ class AddPolicy(_UsesFleet):
 class _LastListed:
     notices_at: datetime | None = None
     listings: dict[str, datetime] = field(default_factory=dict)
+    reported: dict[str, datetime] = field(default_factory=dict)
 
 
 class ListFleet(_UsesFleet):
-    """At a heartbeat, passes on the fleet's new listings, and the notices that stand on its instances."""
+    """At a direct heartbeat, passes on the fleet's new listings, and the notices on its instances."""
 
     def __init__(self, fleet: PerProcess[Fleet], rules: Rules) -> None:
         super().__init__(fleet, rules)
@@ -90,10 +87,15 @@ class ListFleet(_UsesFleet):
     def default_label(self) -> str:
         return "ListNotices"  # an update of a running job matches its steps by label
 
-    def process(self, covered: Batch) -> Iterator[Any]:
-        last, heartbeat = self._last.get(), covered[-1].end
+    def process(self, beats: Batch) -> Iterator[Any]:
+        if beats[-1].sink:
+            return
+        last, heartbeat = self._last.get(), beats[-1].published
         # A listing that is lost with a failed bundle is made good by the next.
         yield from emit("list", steps.new_listings(self._fleet.get(), self._rules, last.listings))
+        yield from emit(
+            "list", steps.unlisted_letters(self._fleet.get(), self._rules, heartbeat, last.reported)
+        )
         # A bundle that is retried brings the heartbeat of the last notices again, and must list them again.
         if last.notices_at and last.notices_at < heartbeat < last.notices_at + steps.LIST_NOTICES_EVERY:
             return

@@ -3,7 +3,6 @@
 This runner is batch only. No timer fires until the input has ended, so its messages differ from a live job's.
 """
 
-import copy
 import json
 import os
 from datetime import datetime, timedelta
@@ -26,6 +25,11 @@ from tests.support.command import tables_in, write_json
 from tests.support.timeline import T, as_bytes, replay, seconds, settings_of
 
 
+def open_fleet(path):
+    (path.parent / f"worker-{os.getpid()}").touch()
+    return read_inventory([str(path)])
+
+
 def test_the_demos_night_gives_replays_events_incidents_and_zone_windows(tmp_path):
     entries, resources = list(night.entries(T)), night.inventory()
     end = datetime.fromisoformat(entries[-1]["timestamp"]) + timedelta(seconds=1)
@@ -33,7 +37,6 @@ def test_the_demos_night_gives_replays_events_incidents_and_zone_windows(tmp_pat
     folder.prepare(out)
 
     def published(data):
-        (tmp_path / f"worker-{os.getpid()}").touch()
         time = datetime.fromisoformat(json.loads(data)["timestamp"])
         return beam.window.TimestampedValue(data, time.timestamp())
 
@@ -41,7 +44,7 @@ def test_the_demos_night_gives_replays_events_incidents_and_zone_windows(tmp_pat
         source=beam.Create(map(as_bytes, entries)) | beam.Map(published),
         sinks={"Write folder": WriteFolder(out)},
         rules=settings.config.rules,
-        fleet=PerProcess(copy.copy, read_inventory([str(write_json(tmp_path / "fleet.json", resources))])),
+        fleet=PerProcess(open_fleet, write_json(tmp_path / "fleet.json", resources)),
         settings=PerProcess(SettingsWatcher, settings, reload=False),
         sender=PerProcess(DryRun),
         clock=StreamClock(end),

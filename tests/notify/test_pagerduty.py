@@ -94,10 +94,13 @@ def test_a_resolution_that_brings_news_of_lost_data_leaves_a_page_for_a_person(p
 @pytest.mark.parametrize(
     "faults", [(), (LOSE_REPLY,), (PASS, LOSE_REPLY), (PASS, Reply(429, "", {"Retry-After": "3600"}))]
 )
-def test_a_message_that_never_resolves_pages_once_and_leaves_no_page_open(pager, faults):
+@pytest.mark.parametrize(("severity", "end"), [(Severity.WARNING, "resolved"), (Severity.CRITICAL, "open")])
+def test_a_message_that_never_resolves_pages_once_and_stays_open_only_if_critical(
+    pager, faults, severity, end
+):
     pager.fail(*faults)
-    host_for(pager).sends(0, down(updatable=False)).until(at(DAY))
-    assert pager.story == [("critical", "resolved")]
+    host_for(pager).sends(0, down(updatable=False, severity=severity)).until(at(DAY))
+    assert pager.story == [(severity, end)]
 
 
 def test_a_page_is_closed_even_if_its_attempt_was_never_recorded(pager):

@@ -50,9 +50,8 @@ def test_each_sinks_heartbeat_becomes_the_log_line_that_its_watchdog_counts(plan
     request = WriteLogEntriesRequest.from_json(body)  # Google's own type refuses unknown fields.
     with caplog.at_level(logging.INFO, "pipeline"):
         for entry in request.entries:
-            assert (
-                list(ParseEntries(JobClock()).process(LogEntry.to_json(entry).encode(), Timestamp(0))) == []
-            )
+            [beats] = ParseEntries(JobClock()).process(LogEntry.to_json(entry).encode(), Timestamp(0))
+            assert beats.value[0].sink
 
     metric = planned["google_logging_metric.sink_heartbeats[0]"]
     counted = [line for line in caplog.messages if re.search(pattern(metric["filter"]), line)]

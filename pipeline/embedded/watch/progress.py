@@ -11,7 +11,7 @@ from pipeline.core.alerts.first_start import LONG_GAP
 from pipeline.core.alerts.watchdog import Checkup, Problem, Trouble
 from pipeline.core.model.coverage import Coverage
 from pipeline.core.text import first_few
-from pipeline.embedded.watch.sink_heartbeats import MAX_GAP, SinkHeartbeats
+from pipeline.core.track.sink_heartbeats import MAX_GAP, SinkHeartbeats
 from pipeline.sources.feed import Feed, Position, Reading
 
 _COVER_EVERY = timedelta(minutes=1)

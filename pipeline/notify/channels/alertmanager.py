@@ -24,8 +24,8 @@ from pipeline.notify.wording.limits import CHAT_ROOM, abridge, clip
 REPEAT_SECONDS: float = 60
 
 _PATH = "/api/v2/alerts"
-# How long an alert fires with no repeat. It is long, so that a restart of hostwatch resolves nothing.
-_LASTS = timedelta(hours=1)
+# How long an alert fires with no repeat. It is long, so that a night with hostwatch down resolves nothing.
+_LASTS = timedelta(days=1)
 # For a message that never resolves. It outlasts the default group_interval, so that it is passed on.
 _LASTS_ONCE = timedelta(minutes=10)
 _PEER_SECONDS = 5  # all that one of several peers gets, so that a sick one does not hold up the others

@@ -32,8 +32,9 @@ class PagerDuty(Channel[PagerDutyReceiver]):
         message, pages = send.message, Pages.from_thread(send.thread)
         routing_key = self.secrets.token(self.config.routing_key)
         firing, progress = message.state is State.FIRING, send.progress
-        # A digest or reminder has no resolution to close its page.
-        keeps_page_open = firing and message.updatable
+        # A digest or reminder has no resolution to close its page. A critical one is left for a person to
+        # close, since a page that ends at once may ring no phone.
+        keeps_page_open = firing and (message.updatable or message.severity is Severity.CRITICAL)
 
         def post(action: str, page: Page, **fields: Any) -> Outcome:
             event = {"routing_key": routing_key, "event_action": action, "dedup_key": _key(message, page)}
