@@ -88,7 +88,7 @@ def test_a_host_error_reaches_slack_mail_and_rows_and_its_restart_resolves_it(
 
 
 def test_the_manuals_steps_set_the_emulator_up_and_show_a_marked_incident(job):
-    manual = (ROOT / "docs/commands.md").read_text()
+    manual = (ROOT / "docs/reference.md").read_text()
     job.topic_path, job.subscription = (
         re.search(rf"--{flag} (projects/\S+)", manual)[1] for flag in ("topic", "subscription")
     )

@@ -1,5 +1,6 @@
 import re
 from datetime import UTC, datetime, timedelta
+from textwrap import dedent
 
 import pytest
 
@@ -16,7 +17,9 @@ def test_the_manuals_examples_are_valid_and_its_defaults_are_the_real_ones():
         ROOT / "docs/kubernetes.md"
     }  # Helm's values
     examples = [
-        text for page in pages for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
+        dedent(text)
+        for page in pages
+        for text in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
     ]
     configs = [parse_config(text, "example") for text in examples]
     [defaults] = [

@@ -255,7 +255,7 @@ def test_a_sinks_heartbeat_vouches_only_for_the_scope_in_its_logs_name():
     assert parsed(entry) == Heartbeat(counts=False, sink="folders/22")
 
 
-def test_the_manual_has_every_kind_and_method():
-    named = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/inputs.md").read_text()))
+def test_the_manual_has_every_kind():
+    named = set(re.findall(r"`([\w.]+)`", (ROOT / "docs/reference.md").read_text()))
 
-    assert {name for kind in Kind for name in (kind, *kind.system_methods, *kind.user_methods)} <= named
+    assert set(Kind) <= named

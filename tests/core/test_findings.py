@@ -226,7 +226,7 @@ def test_every_fix_with_a_size_of_zero_names_the_gcloud_that_it_needs():
 @pytest.mark.parametrize("rule", [each.id for each in (*VM_RULES, *MIG_RULES)])
 def test_the_manual_gives_each_rule_its_severity(rule):
     [severity] = {each.severity for each in audit(CASES[rule][0][0]) if each.rule == rule}
-    assert f"| `{rule}` | {severity} |" in (ROOT / "docs/audit.md").read_text()
+    assert f"| `{rule}` | {severity} |" in (ROOT / "docs/investigate.md").read_text()
 
 
 @settings(max_examples=150)

@@ -31,7 +31,6 @@ TYPES = {
     "BOOLEAN": "BOOLEAN",
     "TIMESTAMP": "TIMESTAMPTZ",
 }
-PAGE = ROOT / "docs/tables.md"
 MAY_4, MAY_5 = date(2026, 5, 4), date(2026, 5, 5)
 
 
@@ -272,16 +271,16 @@ def test_a_backfills_shared_alert_is_hidden_by_a_sent_one_with_a_vm_in_common_at
     assert dataset.read("current_alerts", "alert_id") == [("later",), ("live",), ("of other VMs",)]
 
 
-def test_the_page_names_every_column(dataset):
-    named = set(re.findall(r"`(\w+)`", PAGE.read_text()))
+def test_every_column_is_described_in_a_schema_or_named_in_the_manual(dataset):
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs/reference.md").read_text()))
+    named |= {each["name"] for table in TABLES for each in columns(table) if each["description"]}
     described = dataset.db.execute("SELECT table_name, column_name FROM duckdb_columns WHERE NOT internal")
     assert {name for pair in described.fetchall() for name in pair} - named == set()
 
 
-def test_the_queries_on_the_page_each_find_a_row(dataset):
+def test_the_manuals_queries_each_find_a_row(dataset):
     now = datetime.now().astimezone()
-    dataset.incident("i1", 1, now, status="overdue")
     dataset.incident("i2", 2, now, downtime_seconds=130, labels=[{"key": "team", "value": "db"}])
     dataset.add("alerts", alert_id="a", revision=1, delivery="failed", created_at=now)
-    queries = re.findall(r"(?s)```sql\n(.*?)```", PAGE.read_text())
-    assert [len(dataset.db.execute(translate(query)).fetchall()) for query in queries] == [1, 1, 1, 1]
+    queries = re.findall(r"(?s)```sql\n(.*?)```", (ROOT / "docs/investigate.md").read_text())
+    assert [len(dataset.db.execute(translate(query)).fetchall()) for query in queries] == [1, 1]

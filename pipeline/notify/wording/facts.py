@@ -1,4 +1,4 @@
-"""The variables of the text/ templates. docs/configuration.md lists them."""
+"""The variables of the text/ templates. docs/reference.md lists them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
