@@ -86,19 +86,19 @@ class State:
             self._db.execute("COMMIT")
 
     def save_changes(self, stages: Iterable[Stage]) -> None:
+        puts, drops = [], []
         for stage in stages:
             for key, driver in stage.take_touched():
                 for address in driver.memory.take_changes():
                     place, change = (stage.machine.name, key, *address), change_of(driver.memory, address)
                     if change.wake:
-                        self._db.execute(
-                            "REPLACE INTO records VALUES (?, ?, ?, ?, ?)",
-                            (*place, msgspec.msgpack.encode(change)),
-                        )
+                        puts.append((*place, msgspec.msgpack.encode(change)))
                     else:
-                        self._db.execute(
-                            "DELETE FROM records WHERE (machine, key, kind, name) = (?, ?, ?, ?)", place
-                        )
+                        drops.append(place)
+        if puts:
+            self._db.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?)", puts)
+        if drops:
+            self._db.executemany("DELETE FROM records WHERE (machine, key, kind, name) = (?, ?, ?, ?)", drops)
 
     def save_positions(self, positions: dict[str, Position]) -> None:
         if not positions:
