@@ -184,7 +184,7 @@ class Watch:
             return []
         if found:
             found += self._flow.send(found, round)
-        return found + self._flow.run(inputs, round, self._is_news)
+        return found + self._flow.run(inputs, round, self._is_news if self._feed.is_archive else None)
 
     def _is_news(self, record: Record) -> bool:
         if not isinstance(record, Event | Incident):
@@ -192,7 +192,7 @@ class Watch:
         memory = self._open.memories.get("")
         was_open = record.id in self._lost_alerts or bool(memory and memory.get(OpenIncident, record.id))
         since = self.progress.watched_since(record.vm.project)
-        return not self._feed.is_archive or is_news(record, since, self._rules.timing, was_open=was_open)
+        return is_news(record, since, self._rules.timing, was_open=was_open)
 
     def _parse(self, reading: Reading, now: datetime) -> list[Record]:
         records: list[Record] = []

@@ -81,17 +81,21 @@ class Metrics(Collector):
     def count_round(self, records: Iterable[Record], blocked: str) -> None:
         self._blocked, self._round_at = blocked, self._clock.monotonic()
         self._start_deliveries()
+        events, causes = Counter[Kind](), Counter[Kind]()
         for record in records:
             if isinstance(record, Event):
-                self.events_seen[record.kind] += 1
-                self._events.labels(record.kind.value).inc()
+                events[record.kind] += 1
             elif isinstance(record, Incident) and record.id not in self._counted:
                 self._counted[record.id] = True
-                self._incidents.labels(record.cause.value).inc()
+                causes[record.cause] += 1
             elif isinstance(record, Delivered):
                 self._deliveries.labels(record.message.receiver or "", record.delivery.value).inc()
             elif isinstance(record, DeadLetter):
                 self._letters.labels(record.step).inc()
+        self.events_seen.update(events)
+        for counter, counts in ((self._events, events), (self._incidents, causes)):
+            for kind, count in counts.items():
+                counter.labels(kind.value).inc(count)
 
     def _start_deliveries(self) -> None:
         if (receivers := self._settings.current.config.receivers) is not self._receivers:
