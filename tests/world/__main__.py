@@ -1,3 +1,4 @@
+import gc
 import sys
 from collections import Counter
 
@@ -5,6 +6,7 @@ import tests.conftest  # noqa: F401 - keeps this process on loopback
 from tests.world.judge import Violation
 from tests.world.world import run
 
+gc.set_threshold(100_000)
 first, seeds, days = (*map(int, sys.argv[1:]), 20)[:3]
 totals, failed = Counter(), []
 for seed in range(first, first + seeds):

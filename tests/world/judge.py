@@ -54,11 +54,18 @@ class Judge:
         self._well_since = min(self._well_since, now) if self._all_is_well(now) else inf
         if now - self._well_since < TEN_MINUTES:
             return False
-        self.checks["quiet spells"] += 1
-        if left := [text for text in self.receivers.pages.values() if "data lost" not in text]:
-            raise Violation(f"4: all is well, and a page is open: {left[0]}")
+        left = [text for text in self.receivers.pages.values() if "data lost" not in text]
+        # A replica that is not known to have kept its data counts as rebuilding from when it is seen.
+        may_rebuild = self.truth.data_in_doubt and now - self._well_since < HOUR + TEN_MINUTES
+        if wrong := [text for text in left if not (may_rebuild and text.startswith("CRITICAL  Group"))]:
+            raise Violation(f"4: all is well, and a page is open: {wrong[0]}")
         if not beating:
             raise Violation("4: all is well, and the heartbeat has stopped")
+        if left:
+            self.checks["minutes paged for data in doubt"] += 1
+            return False
+        self.checks["quiet spells"] += 1
+        self.truth.data_in_doubt &= now - self._well_since < HOUR + TEN_MINUTES
         self.receivers.pages.clear()  # a person closes those about lost data
         return True
 

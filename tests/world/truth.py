@@ -84,6 +84,7 @@ class Truth:
         self.loses_entries = True
         self.log_fault = self.compute_fault = None
         self.last_entry_at = 0.0
+        self.data_in_doubt = False  # the log did not show in time how long a replica was down
         self._entries, self._shown, self._pages = [], {}, {}
         for each in self.machines.values():
             self._shown[each.vm.name] = each.resource()
@@ -169,6 +170,8 @@ class Truth:
             machine.outage.failed_start_at = min(machine.outage.failed_start_at, read_at)
 
     def _back(self, machine, logged_at):
+        unclear = self.log_fault or max(machine.outage.logged_at, logged_at) > self.now + 10
+        self.data_in_doubt |= bool(machine.replica and unclear)
         if machine.wiped:
             stop = machine.outage.stop_logged_at if machine.outage.stopped else 0
             machine.blank_until = self.now + HOUR
