@@ -2,11 +2,14 @@
 
 import json
 import time
+from datetime import timedelta
 
 import pytest
 import requests
+from msgspec.structs import replace
 
 from pipeline.simulation import entries as simulated
+from pipeline.tables.pulse import read_pulse, write_pulse
 from tests.support.bigquery_inserts import BigQueryServer
 from tests.support.command import hostwatch
 from tests.support.emulator import free_port
@@ -218,13 +221,15 @@ def test_72_status_marks_a_vm_whose_alert_reached_nobody(watch, config, withheld
     assert watch.status["all_clear"] == (withheld == "silenced")
 
 
-def test_72_status_is_not_stale_between_the_runs_of_a_healthy_cron(watch):
-    watch.logs.skew = -4 * 600
-    for _ in range(3):
-        watch.logs.skew += 600
-        watch.compute.skew = watch.logs.skew
+@pytest.mark.parametrize(("last_run", "stale"), [(-600, False), (-1200, True)])
+def test_72_status_is_stale_only_when_a_cron_has_missed_a_run(watch, last_run, stale):
+    for time in (last_run - 1200, last_run - 600, last_run):
+        watch.logs.skew = watch.compute.skew = time
         watch.once()
-    assert watch.status["stale"] is False
+        # Runs are timed by the machine's clock, which the test cannot move, so it ages them instead.
+        pulse = read_pulse(watch.out)
+        write_pulse(watch.out, replace(pulse, runs=[run - timedelta(seconds=600) for run in pulse.runs]))
+    assert watch.status["stale"] is stale
 
 
 def test_73_coverage_is_a_row_for_each_project_however_often_it_is_read(watch):

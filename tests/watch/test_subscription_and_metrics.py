@@ -79,7 +79,7 @@ def test_metrics_pass_promtool_outlast_a_restart_and_nothing_else_is_served(watc
     )
     with watch.running("--listen", address):
         watch.logs.receive(logged(0, "hostError"))
-        watch.wait_for(lambda: 'result="sent"' in requests.get(f"{url}/metrics").text)
+        watch.wait_for(lambda: 'result="sent"} 1.0' in requests.get(f"{url}/metrics").text)
         text = requests.get(f"{url}/metrics").text
         assert [requests.get(url + path).status_code for path in ("/healthz", "/", "/state.sqlite")] == [
             200,
