@@ -223,8 +223,8 @@ def test_72_status_marks_a_vm_whose_alert_reached_nobody(watch, config, withheld
 
 @pytest.mark.parametrize(("last_run", "stale"), [(-600, False), (-1200, True)])
 def test_72_status_is_stale_only_when_a_cron_has_missed_a_run(watch, last_run, stale):
-    for time in (last_run - 1200, last_run - 600, last_run):
-        watch.logs.skew = watch.compute.skew = time
+    for skew in (last_run - 1200, last_run - 600, last_run):
+        watch.logs.skew = watch.compute.skew = skew
         watch.once()
         # Runs are timed by the machine's clock, which the test cannot move, so it ages them instead.
         pulse = read_pulse(watch.out)
