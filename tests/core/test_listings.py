@@ -29,6 +29,7 @@ CONFIG = "groups: [{by: ring, critical_at: 2}]"
 NAMES = ["db-1", "db-2", "db-3"]
 SPOT = {"provisioningModel": "SPOT", "automaticRestart": False, "onHostMaintenance": "TERMINATE"}
 DISCARD = "--discard-local-ssd"
+LOSES_DATA = ("hostError", "localSsdRecoveryFailedError", "automaticRestart")
 
 
 def ring(*statuses, **fields):
@@ -114,12 +115,30 @@ def test_what_a_manager_retired_is_no_member():
 def test_replicas_that_lose_their_data_one_after_another_reach_the_critical_level(rule, alerts):
     entries = []
     for n, name in enumerate(NAMES):
-        verbs = ("hostError", "localSsdRecoveryFailedError", "automaticRestart")
-        entries += [log(n * 15 * MINUTE + 60 * step, verb, name) for step, verb in enumerate(verbs)]
+        entries += [log(n * 15 * MINUTE + 60 * step, verb, name) for step, verb in enumerate(LOSES_DATA)]
     played = replay(entries, ring(), until=DAY, config=f"groups: [{{by: ring, critical_at: 2{rule}}}]")
     assert [time for time, *_ in played.story(kind="group")[:1]] == [15 * MINUTE] * alerts
     offered = [row["instance_names"] for row in played.messages() if DISCARD in row["text"]]
     assert offered == [[name] for name in (NAMES[:1] if alerts else NAMES)]
+
+
+def test_a_repair_that_only_listings_show_does_not_end_a_rebuild():
+    entries = [log(60 * step, verb, "db-1") for step, verb in enumerate(LOSES_DATA)]
+    entries += [log(300, "hostError", "db-2")]
+    entries += [Listed(time, ring("REPAIRING", "REPAIRING", "RUNNING")) for time in (600, 900)]
+    entries += [Listed(1200, ring("RUNNING", "REPAIRING", "RUNNING"))]
+    played = live(entries, ring(), until=HOUR, config=CONFIG)
+    assert [row["end_reason"] for row in played.incidents if row["cause"] == "under_repair"] == [
+        "seen_running"
+    ]
+    assert {row["state"] for row in played.messages(kind="group")} == {"firing"}
+
+
+def test_lost_data_that_is_learnt_after_a_later_stop_still_counts_at_the_next_start():
+    entries = [Arrival(500, log(60 * step, verb, "db-1")) for step, verb in enumerate(LOSES_DATA)]
+    entries += [log(400, "stop", "db-1"), log(600, "start", "db-1"), log(900, "hostError", "db-2")]
+    played = live(entries, ring(), until=HOUR, config=CONFIG)
+    assert [row["state"] for row in played.messages(kind="group")[:1]] == ["firing"]
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,7 @@ class Judge:
             raise Violation("5: a world with only routine events has paged someone")
 
         self._well_since = min(self._well_since, now) if self._all_is_well(now) else inf
+        self._well_since = max(self._well_since, self.world.mended_at)  # a fault can fit between two looks
         if now - self._well_since < TEN_MINUTES:
             return False
         left = [text for text in self.receivers.pages.values() if "data lost" not in text]

@@ -44,7 +44,7 @@ class World:
         self.rng, self.clock, self.timeline = random.Random(seed), SimulatedClock(T), []
         self.routine, self.calm = seed % 10 == 0, 5 * HOUR if seed % 9 == 1 else 2 * DAY
         self.faults, self.counts, self._changed = set(), Counter(), self.clock.flag()
-        self.compute_well_since = self.log_well_since = 0
+        self.compute_well_since = self.log_well_since = self.mended_at = 0
         self.truth = Truth(self.clock, self.rng, self.note, ["shop-db", "shop-web"][: 1 + (seed % 4 == 3)])
         self.truth.loses_entries = not self.routine
         self.receivers = Receivers(self.clock, self.note)
@@ -156,6 +156,7 @@ class World:
         self.note(f"FAULT {name}: {what}")
         yield
         self.faults.discard(name)
+        self.mended_at = self.clock.elapsed
         self.note(f"MENDED {name}")
 
     def _a_while(self):

@@ -107,7 +107,12 @@ def after_incident(state: MemberState | None, incident: Incident) -> MemberState
     if reason is EndReason.STOPPED and not incident.started_again_at:
         return _went_off(state, absence, at)
     if state and state.off and state.at > at:
+        # It has gone off again since. All that this can add is that it had not finished rebuilding.
+        if wiped and state.off.member.at < at + _rebuild(incident.policy):
+            return replace(state, absence=replace(state.off, wiped=True, by_google=True))
         return state
+    if state and state.off and state.off.wiped:
+        absence = replace(absence, wiped=True)  # it failed in the middle of an earlier rebuild
     if reason is EndReason.DELETED:
         return state if state and state.at > at else MemberState(at, absence, gone=True)
     unsure_until = at + _rebuild(incident.policy) if incident.local_ssd is LocalSsd.AT_RISK else None
