@@ -67,24 +67,24 @@ class SourceClock(Clock):
     """
 
     def __init__(self, machine: Clock = SYSTEM_CLOCK) -> None:
-        self._machine = machine
+        self.machine = machine
         self._anchor: tuple[datetime, float] | None = None
         self.skew: timedelta | None = None  # how far the machine's clock was ahead at the last answer
 
     def now(self) -> datetime:
         if anchor := self._anchor:
-            return anchor[0] + timedelta(seconds=self._machine.monotonic() - anchor[1])
-        return self._machine.now()
+            return anchor[0] + timedelta(seconds=self.machine.monotonic() - anchor[1])
+        return self.machine.now()
 
     def monotonic(self) -> float:
-        return self._machine.monotonic()
+        return self.machine.monotonic()
 
     def flag(self) -> Flag:
-        return self._machine.flag()
+        return self.machine.flag()
 
     def note_reply(self, date: datetime, seconds_taken: float) -> None:
         earliest, latest = date - _TOLERANCE, date + _TOLERANCE + timedelta(seconds=seconds_taken)
-        now = own = self._machine.now()
+        now = own = self.machine.now()
         if not earliest <= now <= latest and not earliest <= (now := self.now()) <= latest:
             now = date
         self._anchor, self.skew = (now, self.monotonic()), own - now
@@ -92,7 +92,7 @@ class SourceClock(Clock):
     def note_past(self, time: datetime) -> None:
         """Google has stamped something with `time`, so it is no earlier than that."""
         if time - self.now() > _TOLERANCE:
-            self._anchor, self.skew = (time, self.monotonic()), self._machine.now() - time
+            self._anchor, self.skew = (time, self.monotonic()), self.machine.now() - time
 
     def _spawn(self, name: str, run: Callable[[], None]) -> None:
-        self._machine._spawn(name, run)
+        self.machine._spawn(name, run)

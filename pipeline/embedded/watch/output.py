@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from pipeline import steps
-from pipeline.clock import Clock
+from pipeline.clock import SourceClock
 from pipeline.core.model.coverage import Coverage
 from pipeline.core.model.record import Record
 from pipeline.embedded.watch.coverage_file import CoverageFile
@@ -26,10 +26,12 @@ class Output:
         state: State,
         dataset: DatasetId | None,
         every: timedelta | None,
-        clock: Clock,
+        clock: SourceClock,
         on_uploaded: Callable[[], None],
     ) -> None:
-        self._folder, self._pulse = FolderWriter(out, state), PulseWriter(out, every, clock.now())
+        self._folder = FolderWriter(out, state)
+        # Google may or may not have told the time yet, and the gap between two runs needs one clock.
+        self._pulse = PulseWriter(out, every, clock.machine.now())
         self._coverage_file = CoverageFile(out)
         self._uploader = Uploader(dataset, state, clock, on_uploaded) if dataset else None
         self._coverage: list[Coverage] = []
