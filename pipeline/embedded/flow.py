@@ -60,13 +60,13 @@ class Flow:
 
         With `announce`, only the tracked records that it accepts can lead to an alert. All become rows.
         """
-        decided = self.decide(events, round, announce)
-        return decided + self.finish(decided, round)
+        tracked, news = self.track(events, round, announce)
+        return tracked + self.finish(tracked, round, news)
 
-    def decide(
+    def track(
         self, events: Sequence[Record], round: Round, announce: Callable[[Record], bool] | None = None
-    ) -> list[Record]:
-        """The first half of `run`, from events to alerts. It needs nothing from the second."""
+    ) -> tuple[list[Record], list[Record]]:
+        """The first half of `run`: VMs, groups and windows. Gives its outputs, and those that are news."""
         tracked = self.tracker.run(events, round)
         news = list(filter(announce, tracked)) if announce else tracked
         old = (
@@ -76,14 +76,14 @@ class Flow:
         )
         listed = [each for each in events if type(each) is GroupListing]
         grouped = self.groups.run([*old, *news, *listed], round)
-        watched = self.zones.run([*news, *grouped], round)
+        windows = self.windows.run(count_per_zone(tracked, self._rules.timing.window), round)
         others = (each for each in events if type(each) is DeadLetter or type(each) is ProviderEvent)
-        return [*others, *tracked, *grouped, *watched]
+        return [*others, *tracked, *grouped, *windows], [*news, *grouped]
 
-    def finish(self, decided: Sequence[Record], round: Round) -> list[Record]:
-        """The second half of `run`."""
-        windows = self.windows.run(count_per_zone(decided, self._rules.timing.window), round)
-        return windows + self.deliver(decided, round)
+    def finish(self, tracked: Sequence[Record], round: Round, news: Sequence[Record]) -> list[Record]:
+        """The second half of `run`. The first needs nothing from it, so another process can run it."""
+        watched = self.zones.run(news, round)
+        return watched + self.deliver([*tracked, *watched], round)
 
     def deliver(self, records: Sequence[Record], round: Round) -> list[Record]:
         """Routes, words and sends the alerts among `records`."""

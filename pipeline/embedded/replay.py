@@ -121,7 +121,8 @@ class Replay:
                 round = Round(next_time - INSTANT) if next_time else last
                 reports = [each for each in self._reports if each.time <= round.until]
                 self._reports = [each for each in self._reports if each.time > round.until]
-                finish(flow.decide([*steps.add_policy(events, self.fleet, rules), *reports], round), round)
+                tracked, _ = flow.track([*steps.add_policy(events, self.fleet, rules), *reports], round)
+                finish(tracked, round)
                 flow.forget_changes()
 
     def _ask(self, question: Question) -> Any:
@@ -141,11 +142,11 @@ def _dry_flow(settings: Settings, ask: Answer = lambda _: None) -> Flow:
 
 
 def _finisher(settings: Settings, keep: Keep, counters: Counter[str]) -> Consumer:
-    """The rest of each round: it counts the windows, words the alerts, and keeps every record."""
+    """The rest of each round: it raises and words the alerts, and keeps every record."""
     flow = _dry_flow(settings)
 
     def finish(records: list[Record], round: Round) -> None:
-        records += flow.finish(records, round)
+        records += flow.finish(records, round, news=records)
         flow.forget_changes()
         kinds = Counter(map(type, records))
         counters.update({name: kinds[kind] for kind, name in _COUNTERS.items()})
