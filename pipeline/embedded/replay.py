@@ -13,12 +13,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline import steps
-from pipeline.core.alerts.health import RunningMembers
+from pipeline.core.alerts.health import GroupHealth, RunningMembers
 from pipeline.core.config.schema import Timing
 from pipeline.core.model.coverage import Coverage
 from pipeline.core.model.dead_letters import DeadLetter
 from pipeline.core.model.events import Event
 from pipeline.core.model.fleet import Fleet
+from pipeline.core.model.incidents import Incident
 from pipeline.core.model.messages import Delivery
 from pipeline.core.model.provider import ProviderEvent
 from pipeline.core.model.record import Record
@@ -27,6 +28,7 @@ from pipeline.core.state.driver import Answer
 from pipeline.core.state.machine import INSTANT, Question
 from pipeline.core.times import period_of
 from pipeline.core.track.tracker import Repeat
+from pipeline.core.track.windows import ZoneWindow
 from pipeline.embedded.flow import Flow
 from pipeline.embedded.second_process import Consumer, second_process
 from pipeline.embedded.stage import Round
@@ -40,6 +42,8 @@ _EVENTS_PER_ROUND = 2000
 _MIN_ROUNDS_FOR_SECOND_PROCESS = 20  # fewer do not repay its start
 # Named as the job's counters are.
 _COUNTERS = {Event: "track_event", Repeat: "track_repeat", DeadLetter: "dead_letters"}
+# No later step reads these, so they are not sent to the second process, which has more to do.
+_ONLY_ROWS = frozenset({Incident, ZoneWindow, GroupHealth})
 _time = attrgetter("time")
 
 
@@ -122,7 +126,8 @@ class Replay:
                 reports = [each for each in self._reports if each.time <= round.until]
                 self._reports = [each for each in self._reports if each.time > round.until]
                 tracked, _ = flow.track([*steps.add_policy(events, self.fleet, rules), *reports], round)
-                finish(tracked, round)
+                self.keep([each for each in tracked if type(each) in _ONLY_ROWS])
+                finish([each for each in tracked if type(each) not in _ONLY_ROWS], round)
                 flow.forget_changes()
 
     def _ask(self, question: Question) -> Any:
@@ -142,7 +147,7 @@ def _dry_flow(settings: Settings, ask: Answer = lambda _: None) -> Flow:
 
 
 def _finisher(settings: Settings, keep: Keep, counters: Counter[str]) -> Consumer:
-    """The rest of each round: it raises and words the alerts, and keeps every record."""
+    """The rest of each round: it raises and words the alerts, and keeps the records."""
     flow = _dry_flow(settings)
 
     def finish(records: list[Record], round: Round) -> None:

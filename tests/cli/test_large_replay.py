@@ -32,14 +32,13 @@ def run(keep, *, apart):
 
 
 def write(out, records):
-    folder.prepare(out)
     for table, rows in steps.make_rows(records, None).items():
         folder.append(out, table, rows)
-    (out / "pid").write_text(str(os.getpid()))
+    (out / f"{os.getpid()}.pid").touch()
 
 
-def refuse(records):
-    if records:
+def refuse(first_pid, records):
+    if os.getpid() != first_pid:
         raise InputError("the disk is full")
 
 
@@ -50,8 +49,10 @@ def die(first_pid, records):
 
 def test_two_processes_give_the_rows_and_counts_of_one(tmp_path):
     one, two = tmp_path / "one", tmp_path / "two"
+    folder.prepare(one)
+    folder.prepare(two)
     assert run(partial(write, one), apart=False) == run(partial(write, two), apart=True)
-    assert int((one / "pid").read_text()) == os.getpid() != int((two / "pid").read_text())
+    assert [len(list(out.glob("*.pid"))) for out in (one, two)] == [1, 2]
     tables = tables_in(two).tables
     assert tables == tables_in(one).tables
     assert {row["kind"] for row in tables["alerts"]} >= {"incident", "group", "notice", "digest"}
@@ -59,7 +60,7 @@ def test_two_processes_give_the_rows_and_counts_of_one(tmp_path):
 
 def test_an_error_in_the_second_process_is_told_as_it_is():
     with pytest.raises(InputError, match="the disk is full"):
-        run(refuse, apart=True)
+        run(partial(refuse, os.getpid()), apart=True)
 
 
 def test_the_death_of_the_second_process_fails_the_replay():

@@ -4,7 +4,7 @@ import functools
 import json
 import logging
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any, TypeVar
 
 import jinja2
@@ -50,6 +50,10 @@ class _Sandbox(SandboxedEnvironment):
         if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute]
         return super().getattr(obj, attribute)
+
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> dict[str, Any]:
+        """Each render copies these, which is slow for Jinja's own ChainMap."""
+        return {**self.globals, **(d or {})}
 
 
 class Templates:
