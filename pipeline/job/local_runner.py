@@ -1,15 +1,18 @@
-"""The Beam runner for local runs, with one change for speed. Dataflow never gets here."""
+"""The Beam runner for local runs, with two changes for speed. Dataflow never gets here."""
 
 from functools import cache
 from typing import Any
 
+import cachetools
 from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner
 from apache_beam.runners.direct.executor import _ExecutorServiceParallelExecutor as Executor
+from apache_beam.transforms import userstate
 
 
 def local_runner() -> Any:
-    """`DirectRunner` chooses this one too for our graph. It is named because the patch is for it alone."""
+    """`DirectRunner` chooses this one too for our graph. It is named because the patches are for it alone."""
     _skip_empty_bundles()
+    _remember_specs()
     return BundleBasedDirectRunner()
 
 
@@ -26,3 +29,9 @@ def _skip_empty_bundles() -> None:
             schedule_consumers(executor, bundle)
 
     Executor.schedule_consumers = schedule_unless_empty
+
+
+@cache
+def _remember_specs() -> None:
+    """The runner searches a DoFn for its state and timers at each bundle, though its class declares them."""
+    userstate.get_dofn_specs = cachetools.cached({}, key=type)(userstate.get_dofn_specs)
