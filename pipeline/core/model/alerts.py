@@ -11,6 +11,9 @@ from pipeline.core.model.messages import AlertKind
 from pipeline.core.model.policy import Policy
 from pipeline.core.model.record import Record, stable_id
 
+# Data that is still at risk when its VM is back is in doubt, since nothing showed that it was kept.
+_DATA_IS_SAFE = (None, LocalSsd.PROBABLY_KEPT)
+
 
 class Member(Record, frozen=True):
     """One VM's part in an alert."""
@@ -115,7 +118,7 @@ class Alert(Record, frozen=True):
     def is_good_news(self, members: Sequence[Member]) -> bool:
         """Whether an ending may be called RESOLVED, and shown in green."""
         incidents = (each.incident for each in members)
-        return all(each and each.is_back and not each.may_have_lost_data for each in incidents)
+        return all(each and each.is_back and each.local_ssd in _DATA_IS_SAFE for each in incidents)
 
     def ended_at(self, member: Member) -> datetime | None:
         return member.incident.ended_at if member.incident else None
