@@ -127,6 +127,12 @@ def test_neither_a_test_nor_a_digest_stays_open(manager, monkeypatch):
     assert datetime.fromisoformat(digest["endsAt"]) <= datetime.now(UTC) + timedelta(minutes=10)
 
 
+def test_a_firing_alert_outlasts_weeks_without_hostwatch(manager):
+    send(down(), manager.url)
+    [alert] = manager.firing
+    assert datetime.fromisoformat(alert["endsAt"]) > datetime.now(UTC) + timedelta(days=29)
+
+
 def ends(request):
     """By severity, whether a request ends the alert."""
     soon = datetime.now(UTC) + timedelta(minutes=1)

@@ -24,8 +24,10 @@ from pipeline.notify.wording.limits import CHAT_ROOM, abridge, clip
 REPEAT_SECONDS: float = 60
 
 _PATH = "/api/v2/alerts"
-# How long an alert fires with no repeat. It is long, so that a night with hostwatch down resolves nothing.
-_LASTS = timedelta(days=1)
+# How long an alert fires with no repeat. It is long, so that an outage of hostwatch resolves nothing.
+_LASTS = timedelta(days=30)
+# Nobody can close an alert in Alertmanager, so the one about lost data has to end by itself.
+_LASTS_AFTER_LOSS = timedelta(days=1)
 # For a message that never resolves. It outlasts the default group_interval, so that it is passed on.
 _LASTS_ONCE = timedelta(minutes=10)
 _PEER_SECONDS = 5  # all that one of several peers gets, so that a sick one does not hold up the others
@@ -50,7 +52,8 @@ class Alertmanager(Channel[AlertmanagerReceiver]):
         ending = [each for each in pages.open if not (fires and each == page)]
         alerts = [_alert(each, message, now, now) for each in ending]
         if fires:
-            alerts.append(_alert(page, message, now, now + (_LASTS if message.updatable else _LASTS_ONCE)))
+            lasts = _LASTS_AFTER_LOSS if lasting else _LASTS if message.updatable else _LASTS_ONCE
+            alerts.append(_alert(page, message, now, now + lasts))
 
         outcomes = self._post_to_peers(json.dumps(alerts).encode(), client)
         failures = [each for each in outcomes if each.result is not Result.SENT]
