@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 from benchmarks import fleets
-from pipeline import steps
+from pipeline.cli.replaying import _stage_rows
 from pipeline.core.errors import InputError
 from pipeline.embedded import replay
 from pipeline.sources.files.exports import Chunk
@@ -32,8 +32,7 @@ def run(keep, *, apart):
 
 
 def write(out, records):
-    for table, rows in steps.make_rows(records, None).items():
-        folder.append(out, table, rows)
+    _stage_rows(out, records)
     (out / f"{os.getpid()}.pid").touch()
 
 
