@@ -177,14 +177,19 @@ def test_70_a_quiet_subscription_proves_nothing_until_heartbeats_come_through_th
 
 
 def test_71_a_page_that_the_lost_state_held_still_ends(watch):
+    manager = watch.enter_context(Alertmanager(watch.folder))
+    am = f"{{alertmanager: {{urls: ['{manager.url}']}}}}"
+    config = watch.folder / "config.yaml"
+    config.write_text(config.read_text().replace("receivers: {", f"receivers: {{am: {am}, "))
     watch.logs.receive(logged(3 * HOUR, "hostError", "solo"))
     watch.once()
+    assert len(manager.firing) == 1
     for file in watch.out.glob("state.sqlite*"):
         file.write_bytes(b"")
     watch.logs.receive(logged(HOUR, "start", "solo"))
     watch.compute.put(SOLO | {"status": "RUNNING"})
     watch.once()
-    assert watch.pager.story == [("critical", "resolved")]
+    assert (watch.pager.story, manager.firing) == ([("critical", "resolved")], [])
     assert not watch.status["all_clear"]
     assert any("state.sqlite was emptied" in line for line in watch.status["caveats"])
 

@@ -122,6 +122,11 @@ class Message(Record, frozen=True, tag="message"):
         return self.severity is Severity.CRITICAL and (self.state is State.FIRING or self.data_lost)
 
     @property
+    def leaves_page_open(self) -> bool:
+        """An ending that tells of lost data. A group's alert leaves that to its VMs' own."""
+        return self.state is State.RESOLVED and self.data_lost and self.kind is not AlertKind.GROUP
+
+    @property
     def heading(self) -> str:
         if self.state is State.FIRING:
             return self.severity.upper()

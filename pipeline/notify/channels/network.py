@@ -30,7 +30,7 @@ _DISCARD_UNSENT = (socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
 
 class Request(NamedTuple):
     url: str
-    body: bytes
+    body: bytes | None  # None makes it a GET
     headers: dict[str, str]
     seconds: float  # for the whole call
     read_reply: bool = True
@@ -50,7 +50,7 @@ class ProxyFailure(OSError):
         self.proxy, self.status = proxy, status
 
 
-# Makes one POST, and raises OSError if there is no reply. A simulation brings its own.
+# Makes one call, and raises OSError if there is no reply. A simulation brings its own.
 Transport = Callable[[Request], Reply]
 
 
@@ -78,9 +78,10 @@ def over_http(request: Request) -> Reply:
             # Not httpx's client, which logs each URL. Ours are secrets.
             pool = await stack.enter_async_context(httpx.AsyncHTTPTransport(tls, proxy=proxy_url))
             options = {"timeout": httpx.Timeout(errors.TIMEOUT).as_dict(), "trace": trace}
+            method = "GET" if request.body is None else "POST"
             reply = await pool.handle_async_request(
                 httpx.Request(
-                    "POST", request.url, headers=request.headers, content=request.body, extensions=options
+                    method, request.url, headers=request.headers, content=request.body, extensions=options
                 )
             )
             body = b""
@@ -149,9 +150,9 @@ class Client:
             return error.outcome
 
     def exchange(
-        self, service: str, url: str, body: bytes, token: str = "", *, read_reply: bool = True
+        self, service: str, url: str, body: bytes | None, token: str = "", *, read_reply: bool = True
     ) -> Reply:
-        """Posts JSON. Raises NoAnswer."""
+        """Posts JSON, or with no body makes a GET. Raises NoAnswer."""
         parts = urlsplit(url)
         login, _, host = parts.netloc.rpartition("@")
         headers = {"Content-Type": "application/json", "User-Agent": "hostwatch"}

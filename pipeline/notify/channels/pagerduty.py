@@ -1,7 +1,7 @@
 """Opens and closes pages through PagerDuty's Events API, version 2."""
 
 import json
-from itertools import product, starmap
+from itertools import product
 from typing import Any
 
 from msgspec.structs import replace
@@ -44,9 +44,7 @@ class PagerDuty(Channel[PagerDutyReceiver]):
             return replace(outcome, thread=pages.as_thread(), progress=progress)
 
         if not send.thread:
-            pages.open += starmap(
-                Page, product(range(message.lost_pages), (Severity.WARNING, Severity.CRITICAL))
-            )
+            pages.open += _lost_pages(message)
         # PagerDuty shows no text for a resolve, so one that brings news of lost data triggers a page.
         lasting = None if _TRIGGERED in progress else pages.to_leave_open(send)
         if _TRIGGERED not in progress and (firing or (lasting and send.notify)):
@@ -67,7 +65,10 @@ class PagerDuty(Channel[PagerDutyReceiver]):
         for page in pages.closed if send.repeat else ():
             pages.mark_open(page)
         stays_open = pages.current if keeps_page_open else None
-        for page in [each for each in pages.open if each != stays_open]:
+        # A page under a backup's key may be in use again, so it ends no sooner than the alert's own.
+        if message.leaves_page_open:
+            pages.open = [each for each in pages.open if not each.as_backup]
+        for page in [each for each in pages.open if each != stays_open and not (each.as_backup and firing)]:
             if (outcome := post("resolve", page)).result is not Result.SENT:
                 return with_state(outcome)
             pages.mark_closed([page])
@@ -76,9 +77,19 @@ class PagerDuty(Channel[PagerDutyReceiver]):
         return with_state(Outcome(Result.SENT, repeat_after=_REPEAT_END_SECONDS if repeats else None))
 
 
+def _lost_pages(message: Message) -> list[Page]:
+    """Every page that the lost state may have opened, since PagerDuty cannot be asked."""
+    roles = (False,) if message.as_backup else (False, True)
+    severities = (Severity.WARNING, Severity.CRITICAL)
+    return [
+        Page(escalation, severity, as_backup=as_backup)
+        for as_backup, escalation, severity in product(roles, range(message.lost_pages), severities)
+    ]
+
+
 def _key(message: Message, page: Page) -> str:
     """It includes the receiver, since two that share a service must not close each other's pages."""
-    receiver = stable_id(message.receiver)[:6] + "b" * message.as_backup
+    receiver = stable_id(message.receiver)[:6] + "b" * (message.as_backup or page.as_backup)
     return f"hostwatch-{message.alert_id}-{receiver}-{page.escalation}-{page.severity}"
 
 

@@ -14,7 +14,7 @@ from typing import Self
 import msgspec
 
 from pipeline.core.model.events import Severity
-from pipeline.core.model.messages import AlertKind, Message, Send, State
+from pipeline.core.model.messages import Message, Send
 
 _THREAD_KEY = "pages"
 
@@ -23,6 +23,7 @@ class Page(msgspec.Struct, frozen=True):
     escalation: int  # 0 for the alert's first page
     severity: Severity
     labels: dict[str, str] = {}  # for a service that tells pages apart by their labels
+    as_backup: bool = False  # the receiver may have taken it as a backup, before the state was lost
 
 
 class Pages(msgspec.Struct):
@@ -31,6 +32,7 @@ class Pages(msgspec.Struct):
     alarms: int = 0  # of the last message that the service confirmed
     closed: list[Page] = []  # since the alert's last end
     first: int = 0  # the escalation to start from, past those of pages that were left open
+    has_lost: bool = False  # the service may hold more, which only the lost state knew of
 
     @classmethod
     def from_thread(cls, thread: dict[str, str]) -> Self:
@@ -50,11 +52,9 @@ class Pages(msgspec.Struct):
         return Page(self.current.escalation + 1 if self.current else self.first, message.severity)
 
     def to_leave_open(self, send: Send) -> Page | None:
-        """For an ending that tells of lost data. A group's alert leaves that to its VMs' own."""
-        message = send.message
-        if message.state is State.FIRING or not message.data_lost or message.kind is AlertKind.GROUP:
+        if not send.message.leaves_page_open:
             return None
-        return self.next_page(message) if send.notify else self.current
+        return self.next_page(send.message) if send.notify else self.current
 
     def leave_open(self, page: Page) -> None:
         self.open = [each for each in self.open if each != page]
