@@ -143,3 +143,14 @@ def test_a_backups_page_about_lost_data_is_left_for_a_person(backup, routed_too)
         gives(host, 11, lost(back(receiver="pager")))
     host.until(at(HOUR))
     assert len(pager.open) == 1 + routed_too
+
+
+def test_a_receiver_that_is_also_a_backup_loses_its_old_alert_when_data_was_lost(manager):
+    config = alertmanagers(manager.url).replace(
+        "receivers: {", "receivers: {chat: {console: {}, backup: ops}, "
+    )
+    SendingFlow(config).sends(0, down(severity=Severity.WARNING))
+    host = after_losing_the_state(config, "ops")
+    gives(host, 1, lost(back(receiver="chat", backup="ops", backup_has_it=True)))
+    gives(host, 1, lost(back())).until(at(300))
+    assert ["data lost" in each["annotations"]["summary"] for each in manager.firing] == [True]

@@ -102,10 +102,9 @@ class FollowUps(Machine):
         of_backup = f"{message.alert_id}/{message.backup}"
         if message.backup and (held := memory.get(LostPage, of_backup)) and not held.raised_again:
             # The backup may be given the same page again, so it must not be closed before the alert ends.
-            if message.leaves_page_open:
-                memory.drop(LostPage, of_backup)
-            else:
-                memory.put(of_backup, held, now + (BACKSTOP if firing else _RAISED_AGAIN_WITHIN))
+            # A page about lost data is not closed at all.
+            held = replace(held, raised_again=message.leaves_page_open)
+            memory.put(of_backup, held, now + (BACKSTOP if firing else _RAISED_AGAIN_WITHIN))
         told = (memory.get(Told, message.alert_id) or Told(frozenset())).receivers
         if firing and message.updatable and message.receiver and message.receiver not in told:
             memory.put(message.alert_id, Told(told | {message.receiver}), now + BACKSTOP)
